@@ -1,0 +1,6 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+if(sources)
+  add_executable(graphweld ${sources})
+  target_link_libraries(graphweld PRIVATE graphweld_jobs CLI11::CLI11)
+  set_target_properties(graphweld PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+endif()

@@ -1,0 +1,26 @@
+# The pinned toolchain and dependencies. scripts/setup installs them.
+name: graphweld
+channels:
+  - conda-forge
+dependencies:
+  - gxx_linux-64=15
+  - sysroot_linux-64=2.28
+  - cmake>=3.28
+  - ninja
+  - ccache
+  - clang-tools=22
+  - libonnx=1.22
+  - libhwy=1.4
+  - cli11=2.7
+  - nlohmann_json=3.12
+  - doctest=2.5
+  - xxhash
+  - indicators
+  # Tests and scripts only.
+  - python=3.11
+  - onnx=1.22
+  - onnxruntime=1.26=*cpu
+  - jsonschema
+  - pytest
+  - ruff
+  - mypy

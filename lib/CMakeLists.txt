@@ -1,0 +1,29 @@
+# One target a folder. A folder includes only the folders listed before it.
+
+graphweld_library(support Threads::Threads)
+target_include_directories(graphweld_support SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
+target_link_libraries(graphweld_support PUBLIC ${XXHASH_LIBRARY})
+
+graphweld_library(symbolic graphweld_support)
+
+graphweld_library(kernels graphweld_support hwy::hwy)
+
+graphweld_library(graph graphweld_symbolic)
+
+graphweld_library(proto graphweld_graph ONNX::onnx protobuf::libprotobuf)
+
+graphweld_library(ops graphweld_proto)
+
+graphweld_library(formats graphweld_ops nlohmann_json::nlohmann_json)
+
+graphweld_library(rewrite graphweld_ops)
+
+graphweld_library(passes graphweld_rewrite nlohmann_json::nlohmann_json)
+
+graphweld_library(executor graphweld_passes graphweld_kernels)
+
+graphweld_library(verify graphweld_executor)
+
+graphweld_library(report graphweld_verify)
+
+graphweld_library(jobs graphweld_report graphweld_formats)

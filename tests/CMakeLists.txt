@@ -1,0 +1,34 @@
+find_package(doctest CONFIG REQUIRED)
+
+add_library(test_main OBJECT harness/main.cc)
+target_link_libraries(test_main PUBLIC doctest::doctest)
+target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+target_compile_options(test_main PUBLIC -O0) # The time goes into compiling tests, not into running them.
+
+# graphweld_test(FOLDER DEPENDENCY...): the sources below tests/FOLDER as the program FOLDER_test.
+# Tests run in the project's root.
+function(graphweld_test folder)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cc)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_test ${sources})
+  target_link_libraries(${folder}_test PRIVATE test_main graphweld_${folder} ${ARGN})
+  add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${folder} PROPERTIES LABELS unit)
+endfunction()
+
+graphweld_test(support)
+graphweld_test(symbolic)
+graphweld_test(kernels)
+graphweld_test(graph)
+graphweld_test(proto)
+graphweld_test(ops graphweld_formats)
+graphweld_test(formats)
+graphweld_test(rewrite graphweld_formats)
+graphweld_test(passes graphweld_formats)
+graphweld_test(executor graphweld_formats)
+graphweld_test(verify graphweld_formats)
+graphweld_test(report graphweld_formats)
+graphweld_test(jobs)
