@@ -7,6 +7,9 @@ target_link_libraries(graphweld_support PUBLIC ${XXHASH_LIBRARY})
 graphweld_library(symbolic graphweld_support)
 
 graphweld_library(kernels graphweld_support hwy::hwy)
+if(GRAPHWELD_ONE_TARGET)
+  target_compile_definitions(graphweld_kernels PRIVATE GRAPHWELD_ONE_TARGET)
+endif()
 
 graphweld_library(graph graphweld_symbolic)
 

@@ -1,0 +1,97 @@
+// Matrix products in float32: C = activation(A B + bias + residual) * gate.
+//
+// A and C are row-major with any row stride, and are used where they lie. B is packed into panels of
+// `panel_width` columns, once for weights or on every run for activations. Each element of C is one chain of
+// multiply-adds in the order of depth, so neither blocking nor the split among threads changes a bit of it.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/activation.h"
+#include "kernels/target.h"
+
+namespace graphweld::kernels {
+
+// B before packing: element (k, j) is scale * data[k * depth_stride + j * column_stride].
+// Packing is vectorised when either stride is 1.
+struct StridedMatrix {
+  const float* data = nullptr;
+  int64_t depth = 0;
+  int64_t columns = 0;
+  int64_t depth_stride = 0;
+  int64_t column_stride = 1;
+  float scale = 1;
+};
+
+// B after packing: [panel][depth][panel_width], the last panel filled up with zeros. Does not own `data`.
+// Columns from j on, for j a multiple of panel_width, are the packed matrix at data + j * depth.
+struct PackedMatrix {
+  const float* data = nullptr;
+  int64_t depth = 0;
+  int64_t columns = 0;
+};
+
+// Applied to A as it is read: activation(a[i][k] * scale[k] + shift[k]). Off when `scale` is null.
+struct GemmPrologue {
+  const float* scale = nullptr;
+  const float* shift = nullptr;  // Optional.
+  Activation activation;
+};
+
+// Applied to the product, in the order of the members. Null pointers are left out. `residual` and `gate` are
+// indexed like C and must not overlap it.
+struct GemmEpilogue {
+  const float* bias = nullptr;  // One per column.
+  const float* residual = nullptr;
+  int64_t residual_stride = 0;  // 0 adds the same row to every row.
+  Activation activation;
+  const float* gate = nullptr;
+  int64_t gate_stride = 0;
+};
+
+// The sizes of the loops around the register tile. They change speed only; 0 is the default.
+struct GemmBlocking {
+  int depth = 0;      // The most rows of B in a block.
+  int kilobytes = 0;  // The size of the block of B that stays in L2.
+};
+
+struct Gemm {
+  const float* a = nullptr;
+  int64_t a_stride = 0;
+  PackedMatrix b;
+  float* c = nullptr;
+  int64_t c_stride = 0;
+  int64_t depth = 0;  // At most b.depth; with less, the first rows of B are used.
+  GemmPrologue prologue;
+  GemmEpilogue epilogue;
+  GemmBlocking blocking;
+};
+
+// A part of C. `column_begin` is a multiple of panel_width; `column_end` is anything up to b.columns.
+struct OutputBlock {
+  int64_t row_begin = 0;
+  int64_t row_end = 0;
+  int64_t column_begin = 0;
+  int64_t column_end = 0;
+};
+
+// Rows of the register tile: ranges of rows are best cut at its multiples.
+inline constexpr int kTileRows = 6;
+
+struct GemmKernels {
+  int64_t panel_width;
+
+  // Writes PackedSize(b.depth, b.columns) floats to `packed`, which is fastest when aligned to 64 bytes.
+  PackedMatrix (*pack)(const StridedMatrix& b, float* packed);
+
+  // Computes `block` of C and writes nothing else.
+  void (*multiply)(const Gemm& gemm, const OutputBlock& block);
+
+  int64_t PackedSize(int64_t depth, int64_t columns) const {
+    return (columns + panel_width - 1) / panel_width * panel_width * depth;
+  }
+};
+
+const GemmKernels& GemmKernelsFor(Target target);
+
+}  // namespace graphweld::kernels
