@@ -1,0 +1,48 @@
+// What a pass is. passes/table.cc lists them all.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "rewrite/rewriter.h"
+
+namespace graphweld {
+
+// A file of rules in the rule language.
+struct RuleSource {
+  std::string path;  // For messages.
+  std::string text;
+};
+
+struct PassOptions {
+  // The most bytes by which folding one node may grow the model.
+  int64_t fold_limit_bytes = 1024;
+  // The most iterations of a Loop that are unrolled.
+  int64_t unroll_limit = 8;
+  std::vector<RuleSource> user_rules;
+};
+
+struct PassContext {
+  Rewriter& rewriter;
+  const PassOptions& options;
+  const std::string& name;  // The pass's own, for Rewriter::Apply.
+  Model& model() const { return rewriter.model(); }
+};
+
+struct Pass {
+  std::string_view name;
+  // The weakest class among its rewrites that is still worth running it for. A pass with rewrites of several
+  // classes asks Rewriter::Allows.
+  Exactness exactness;
+  std::string_view summary;
+  void (*run)(const PassContext&);
+  bool by_default = true;  // False for one that saves nodes but costs time in other runtimes.
+};
+
+std::span<const Pass> AllPasses();  // In the order of the default pipeline.
+const Pass* FindPass(std::string_view name);
+
+}  // namespace graphweld

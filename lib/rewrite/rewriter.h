@@ -1,0 +1,72 @@
+// Runs rewrites one transaction at a time, and keeps the log that reports and blame are made from.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "rewrite/builder.h"
+
+namespace graphweld {
+
+// A promise about every input that the original accepts. -O1 allows the first, -O2 the second, -O3 all.
+enum class Exactness {
+  kExact,     // The same values, apart from the sign of zero and NaN payloads.
+  kRounding,  // Equal over the reals, with no new overflow or NaN.
+  kRelaxed,   // Approximates, or may change NaN and infinity.
+};
+
+// One committed rewrite.
+struct Rewrite {
+  std::string name;                // Of the rule or pass.
+  std::string site;                // The name and the anchor's label: the same in a replay.
+  std::vector<int> erased, added;  // Node ids.
+};
+
+struct RewriteLimits {
+  Exactness exactness = Exactness::kRounding;
+  std::set<std::string> skipped_names;
+  std::set<std::string> skipped_sites;
+  int64_t max_rewrites = -1;  // Later ones are refused. Replaying with a cap bisects a wrong result.
+  uint64_t shuffle_seed = 0;  // Not 0: visit nodes in a seeded random order, to test confluence.
+};
+
+class Rewriter {
+ public:
+  // The model must have been inferred. Types stay current across rewrites.
+  explicit Rewriter(Model& model, RewriteLimits limits = {});
+
+  Model& model() const { return model_; }
+  const RewriteLimits& limits() const { return limits_; }
+  bool Allows(Exactness exactness) const { return exactness <= limits_.exactness; }
+
+  // Builds and commits one rewrite, and erases what it leaves unused. Returns false, with the model as it
+  // was, when `build` throws a Refusal or changes nothing, or when the limits forbid it.
+  bool Apply(const std::string& name, Node& anchor, const std::function<void(Builder&)>& build);
+  // Builds the rewrite and undoes it. Returns why it was refused; empty when it would apply.
+  std::string Probe(Node& anchor, const std::function<void(Builder&)>& build);
+
+  // Calls `visit` on every node, in subgraphs too, producers first, and again on the nodes near each rewrite
+  // that it makes, until none is left. Each rewrite must lower a cost, so that this ends.
+  void ForEachNode(const std::function<void(Node&)>& visit);
+
+  const std::vector<Rewrite>& log() const { return log_; }
+  // Names of rewrites that went on firing without end, as rules that undo each other do, and were stopped.
+  const std::set<std::string>& runaways() const { return runaways_; }
+
+ private:
+  void Record(const std::string& name, std::string site, const Change& change);
+  void Revisit(const Change& change);
+
+  Model& model_;
+  RewriteLimits limits_;
+  std::vector<Rewrite> log_;
+  std::set<std::string> runaways_;
+  std::vector<int> generation_;  // By node id: how many rewrites in a row led to it.
+  std::vector<Node*> touched_;
+};
+
+}  // namespace graphweld
