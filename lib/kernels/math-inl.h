@@ -33,6 +33,17 @@ HWY_INLINE V AtMost(V x, V high) {
   return hn::IfThenElse(hn::Gt(x, high), high, x);
 }
 
+// The larger and the smaller of two; NaN if either is.
+template <class V>
+HWY_INLINE V Larger(V a, V b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, AtLeast(a, b));
+}
+
+template <class V>
+HWY_INLINE V Smaller(V a, V b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, AtMost(a, b));
+}
+
 template <class D, class V>
 HWY_INLINE V Within(D d, V x, float low, float high) {
   return AtMost(AtLeast(x, hn::Set(d, low)), hn::Set(d, high));
