@@ -32,3 +32,6 @@ graphweld_test(executor graphweld_formats)
 graphweld_test(verify graphweld_formats)
 graphweld_test(report graphweld_formats)
 graphweld_test(jobs)
+
+add_executable(gemm_benchmark benchmarks/gemm_benchmark.cc)
+target_link_libraries(gemm_benchmark PRIVATE graphweld_kernels)

@@ -9,6 +9,7 @@
 
 #include "kernels/activation.h"
 #include "kernels/target.h"
+#include "kernels/window.h"
 
 namespace graphweld::kernels {
 
@@ -86,6 +87,11 @@ struct GemmKernels {
 
   // Computes `block` of C and writes nothing else.
   void (*multiply)(const Gemm& gemm, const OutputBlock& block);
+
+  // Convolution of channels-last images, without unfolding them. `a` is the first image and `a_stride` the
+  // distance between its pixels; the rows of C are the output pixels of all images; the rows of B are
+  // [tap][channel], `depth` in all. Padding reads as zeros. Only an identity window takes a prologue.
+  void (*convolve)(const Gemm& gemm, const Window& window, const OutputBlock& block);
 
   int64_t PackedSize(int64_t depth, int64_t columns) const {
     return (columns + panel_width - 1) / panel_width * panel_width * depth;

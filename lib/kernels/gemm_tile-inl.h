@@ -1,0 +1,163 @@
+// The register tile of the GEMM: a few rows of A times panels of B. Compiled once per target.
+
+#if defined(GRAPHWELD_KERNELS_GEMM_TILE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAPHWELD_KERNELS_GEMM_TILE_INL_H_
+#undef GRAPHWELD_KERNELS_GEMM_TILE_INL_H_
+#else
+#define GRAPHWELD_KERNELS_GEMM_TILE_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+#include "kernels/gemm.h"
+#include "kernels/lanes-inl.h"
+#include "kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphweld::kernels::HWY_NAMESPACE {
+
+// Six rows of two vectors leave three of 16 registers for operands; of four vectors, five of 32.
+constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE2 ? 2 : 4;
+constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+
+// Steps of depth between two prefetches.
+constexpr int kDepthUnroll = 4;
+
+// Up to kTileRows rows of C, over one block of B. A row of A comes in segments of equal depth: one for a
+// matrix, one per tap for a convolution.
+struct TileRow {
+  const float* const* a;  // [segments][kTileRows]
+  int64_t segments;
+  int64_t segment_depth;
+  const float* b;
+  int64_t panel_stride;
+  float* c;
+  int64_t c_stride;
+  bool resume;        // Start from the sums in C rather than from the bias.
+  const float* bias;  // Optional, as is `residual`.
+  const float* residual;
+  int64_t residual_stride;
+  const Activation* clamp;  // Optional.
+  // Each panel prefetches from `ahead` bytes after its own start, `prefetch_step` bytes at a time.
+  intptr_t ahead;
+  intptr_t prefetch_step;
+};
+
+template <int kRows, int kVectors>
+HWY_INLINE void AddOuterProduct(const float* const (&a)[kRows], int64_t k, const float* b,
+                                int64_t panel_stride, Floats (&sums)[kRows][kVectors]) {
+  Floats weights[kVectors];
+  HWY_UNROLL(8)
+  for (int v = 0; v < kVectors; ++v) {
+    weights[v] = hn::LoadU(kFloats, b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+  }
+  HWY_UNROLL(8)
+  for (int r = 0; r < kRows; ++r) {
+    const Floats value = hn::Set(kFloats, a[r][k]);
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(value, weights[v], sums[r][v]);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void AddProducts(const TileRow& tile, const float* b, Floats (&sums)[kRows][kVectors]) {
+  const int64_t depth = tile.segment_depth, panel_stride = tile.panel_stride;
+  const intptr_t prefetch_step = tile.prefetch_step;
+  intptr_t prefetch = reinterpret_cast<intptr_t>(b) + tile.ahead;  // May lie past B, so not a pointer.
+  for (int64_t segment = 0; segment < tile.segments; ++segment) {
+    const float* a[kRows];
+    HWY_UNROLL(8)
+    for (int r = 0; r < kRows; ++r) a[r] = tile.a[segment * kTileRows + r];
+    int64_t k = 0;
+    for (; k + kDepthUnroll <= depth; k += kDepthUnroll, b += kDepthUnroll * kPanelWidth) {
+      __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      prefetch += prefetch_step;
+      HWY_UNROLL(4)
+      for (int u = 0; u < kDepthUnroll; ++u)
+        AddOuterProduct(a, k + u, b + u * kPanelWidth, panel_stride, sums);
+    }
+    for (; k < depth; ++k, b += kPanelWidth) AddOuterProduct(a, k, b, panel_stride, sums);
+  }
+}
+
+// Calls visit(sum, row, offset of its column, lanes) for each sum. Only the last vector can be partial.
+template <int kRows, int kVectors, class Visit>
+HWY_INLINE void ForEachSum(Floats (&sums)[kRows][kVectors], int64_t last_lanes, Visit visit) {
+  HWY_UNROLL(8)
+  for (int r = 0; r < kRows; ++r) {
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectors; ++v)
+      visit(sums[r][v], r, v * kLanes, v + 1 < kVectors ? kLanes : last_lanes);
+  }
+}
+
+// Columns [begin, end) in tiles of kVectors vectors. With kPartial, one tile whose last vector is partial.
+template <int kRows, int kVectors, bool kPartial>
+HWY_NOINLINE void MultiplyTiles(const TileRow& tile, int64_t begin, int64_t end) {
+  const int64_t last_lanes = kPartial ? end - begin - (kVectors - 1) * kLanes : kLanes;
+  for (int64_t column = begin; column < end; column += kVectors * kLanes) {
+    Floats sums[kRows][kVectors];
+    const auto for_each_sum = [&](auto visit) HWY_ATTR { ForEachSum(sums, last_lanes, visit); };
+    if (tile.resume) {
+      for_each_sum([&](Floats& sum, int r, int64_t j, int64_t lanes)
+                       HWY_ATTR { sum = LoadUpTo(tile.c + r * tile.c_stride + column + j, lanes); });
+    } else if (tile.bias != nullptr) {
+      for_each_sum([&](Floats& sum, int, int64_t j, int64_t lanes)
+                       HWY_ATTR { sum = LoadUpTo(tile.bias + column + j, lanes); });
+    } else {
+      for_each_sum([&](Floats& sum, int, int64_t, int64_t) HWY_ATTR { sum = hn::Zero(kFloats); });
+    }
+    AddProducts(tile, tile.b + column / kPanelWidth * tile.panel_stride, sums);
+    if (tile.residual != nullptr) {
+      for_each_sum([&](Floats& sum, int r, int64_t j, int64_t lanes) HWY_ATTR {
+        sum = hn::Add(sum, LoadUpTo(tile.residual + r * tile.residual_stride + column + j, lanes));
+      });
+    }
+    if (tile.clamp != nullptr) {
+      const Floats low = hn::Set(kFloats, tile.clamp->alpha), high = hn::Set(kFloats, tile.clamp->beta);
+      for_each_sum([&](Floats& sum, int, int64_t, int64_t)
+                       HWY_ATTR { sum = AtMost(AtLeast(sum, low), high); });
+    }
+    float* const c = tile.c + column;
+    const int64_t c_stride = tile.c_stride;
+    for_each_sum([&](Floats& sum, int r, int64_t j, int64_t lanes)
+                     HWY_ATTR { StoreUpTo(sum, c + r * c_stride + j, lanes); });
+  }
+}
+
+// Less than a panel, on the narrowest tile that covers it.
+template <int kRows, int kVectors = kPanelVectors>
+HWY_INLINE void MultiplyNarrowTile(const TileRow& tile, int64_t begin, int64_t end) {
+  if constexpr (kVectors > 1) {
+    if (end - begin <= (kVectors - 1) * kLanes)
+      return MultiplyNarrowTile<kRows, kVectors - 1>(tile, begin, end);
+  }
+  MultiplyTiles<kRows, kVectors, true>(tile, begin, end);
+}
+
+template <int kRows>
+void MultiplyRows(const TileRow& tile, int64_t columns) {
+  // Eight sums in flight hide the latency of a multiply-add, so one or two rows take several panels at once.
+  constexpr int kWideVectors = kRows <= 2 ? 8 / kRows : kPanelVectors;
+  int64_t done = 0;
+  if constexpr (kWideVectors > kPanelVectors) {
+    done = columns - columns % (kWideVectors * kLanes);
+    MultiplyTiles<kRows, kWideVectors, false>(tile, 0, done);
+  }
+  const int64_t whole_panels = columns - columns % kPanelWidth;
+  if (done < whole_panels) MultiplyTiles<kRows, kPanelVectors, false>(tile, done, whole_panels);
+  if (whole_panels < columns) MultiplyNarrowTile<kRows>(tile, whole_panels, columns);
+}
+
+HWY_INLINE void MultiplyTileRow(const TileRow& tile, int64_t rows, int64_t columns) {
+  static constexpr void (*kByRows[kTileRows])(const TileRow&, int64_t) = {
+      MultiplyRows<1>, MultiplyRows<2>, MultiplyRows<3>, MultiplyRows<4>, MultiplyRows<5>, MultiplyRows<6>};
+  kByRows[rows - 1](tile, columns);
+}
+
+}  // namespace graphweld::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,39 @@
+// The float vector of a target, and access to the last, partial vector of a row. Compiled once per target.
+
+#if defined(GRAPHWELD_KERNELS_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAPHWELD_KERNELS_LANES_INL_H_
+#undef GRAPHWELD_KERNELS_LANES_INL_H_
+#else
+#define GRAPHWELD_KERNELS_LANES_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace graphweld::kernels::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+using FloatTag = hn::ScalableTag<float>;
+using Floats = hn::Vec<FloatTag>;
+constexpr FloatTag kFloats;
+constexpr int64_t kLanes = hn::MaxLanes(kFloats);
+
+// The first `count` lanes, or all when count >= kLanes. Masked access is slow on AMD cores, hence the branch.
+HWY_INLINE Floats LoadUpTo(const float* from, int64_t count) {
+  return HWY_LIKELY(count >= kLanes) ? hn::LoadU(kFloats, from) : hn::LoadN(kFloats, from, count);
+}
+
+HWY_INLINE void StoreUpTo(Floats values, float* to, int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) {
+    hn::StoreU(values, kFloats, to);
+  } else {
+    hn::StoreN(values, kFloats, to, count);
+  }
+}
+
+}  // namespace graphweld::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

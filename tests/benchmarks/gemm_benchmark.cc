@@ -1,0 +1,107 @@
+// The GEMM's speed as a share of the core's multiply-add peak, measured in the same run.
+//
+//   gemm_benchmark [ROWS DEPTH COLUMNS [BLOCK_DEPTH BLOCK_KILOBYTES]]
+//
+// "Cached" repeats one product. "Streamed" goes round 128 MB of weights, as the layers of a model do.
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <vector>
+
+#include "kernels/gemm.h"
+#include "kernels/peak.h"
+#include "support/integers.h"
+
+namespace graphweld::kernels {
+namespace {
+
+constexpr int64_t kStreamedFloats = 32 << 20;
+
+struct Product {
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  GemmBlocking blocking;
+};
+
+using Buffer = std::unique_ptr<float[], decltype(&std::free)>;
+
+// On huge pages where the system grants them, like the executor's weights.
+Buffer Filled(int64_t count) {
+  constexpr int64_t kHugePage = 2 << 20;
+  const int64_t bytes = RoundUp(count * int64_t{sizeof(float)}, kHugePage);
+  Buffer buffer(static_cast<float*>(std::aligned_alloc(kHugePage, bytes)), std::free);
+  Ensure(buffer != nullptr, "out of memory");
+  madvise(buffer.get(), bytes, MADV_HUGEPAGE);
+  for (int64_t i = 0; i < count; ++i) buffer[i] = static_cast<float>(i % 251 - 125) / 251;
+  return buffer;
+}
+
+// The median GFLOP/s of products that take their weights in turn from the first `copies` in `weights`.
+double Measure(const GemmKernels& kernels, const Product& product, const float* weights, int64_t copies) {
+  const Buffer a = Filled(product.rows * product.depth), c = Filled(product.rows * product.columns);
+  const int64_t size = kernels.PackedSize(product.depth, product.columns);
+  const auto flops = static_cast<double>(2 * product.rows * product.depth * product.columns);
+  std::vector<double> rates;
+  for (double total_nanoseconds = 0; total_nanoseconds < 4e7 || rates.size() < 5;) {
+    const Gemm gemm = {.a = a.get(),
+                       .a_stride = product.depth,
+                       .b = {weights + std::ssize(rates) % copies * size, product.depth, product.columns},
+                       .c = c.get(),
+                       .c_stride = product.columns,
+                       .depth = product.depth,
+                       .blocking = product.blocking};
+    const auto start = std::chrono::steady_clock::now();
+    kernels.multiply(gemm, {0, product.rows, 0, product.columns});
+    const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
+    rates.push_back(flops / elapsed.count());
+    total_nanoseconds += elapsed.count();
+  }
+  std::ranges::sort(rates);
+  return rates[rates.size() / 2];
+}
+
+void Report(const std::vector<Product>& products) {
+  const Target target = BestTarget();
+  const GemmKernels& kernels = GemmKernelsFor(target);
+  const Buffer weights = Filled(kStreamedFloats);
+  std::printf("%s, %.1f GB/s from memory\n", TargetName(target).data(), MeasureBandwidth(target));
+  std::printf(" rows depth columns   peak    cached GFLOP/s  streamed GFLOP/s\n");
+  for (const Product& product : products) {
+    const int64_t size = kernels.PackedSize(product.depth, product.columns);
+    Require(product.rows > 0 && size > 0 && size <= kStreamedFloats, "sizes are positive, and B fits 128 MB");
+    const double peak = MeasurePeakGflops(target);
+    const double streamed = Measure(kernels, product, weights.get(), kStreamedFloats / size);
+    const double cached = Measure(kernels, product, weights.get(), 1);
+    std::printf("%5ld %5ld %7ld %6.1f %11.1f %4.0f%% %11.1f %4.0f%%\n", product.rows, product.depth,
+                product.columns, peak, cached, 100 * cached / peak, streamed, 100 * streamed / peak);
+  }
+}
+
+}  // namespace
+}  // namespace graphweld::kernels
+
+int main(int argc, char** argv) try {
+  const auto number = [&](int index) { return index < argc ? std::atoi(argv[index]) : 0; };
+  if (argc > 1) {
+    graphweld::kernels::Report({{number(1), number(2), number(3), {number(4), number(5)}}});
+  } else {
+    graphweld::kernels::Report({{128, 384, 1536},
+                                {128, 1536, 384},
+                                {128, 768, 3072},
+                                {128, 3072, 768},
+                                {197, 384, 1152},
+                                {512, 1024, 1024},
+                                {3136, 64, 256},
+                                {49, 2048, 512},
+                                {16, 768, 3072},
+                                {1, 768, 3072}});
+  }
+} catch (const graphweld::Error& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 2;
+}
