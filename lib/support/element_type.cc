@@ -1,0 +1,99 @@
+#include "support/element_type.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <iterator>
+
+namespace graphweld {
+namespace {
+
+enum class Family { kOther, kFloat, kSigned, kUnsigned, kBool };
+
+struct Description {
+  std::string_view name;
+  int bits;
+  Family family = Family::kOther;
+};
+
+// By ONNX's number.
+constexpr Description kTypes[] = {
+    {"unknown", 0},
+    {"float32", 32, Family::kFloat},
+    {"uint8", 8, Family::kUnsigned},
+    {"int8", 8, Family::kSigned},
+    {"uint16", 16, Family::kUnsigned},
+    {"int16", 16, Family::kSigned},
+    {"int32", 32, Family::kSigned},
+    {"int64", 64, Family::kSigned},
+    {"string", 0},
+    {"bool", 8, Family::kBool},
+    {"float16", 16, Family::kFloat},
+    {"float64", 64, Family::kFloat},
+    {"uint32", 32, Family::kUnsigned},
+    {"uint64", 64, Family::kUnsigned},
+    {"complex64", 64},
+    {"complex128", 128},
+    {"bfloat16", 16, Family::kFloat},
+    {"float8e4m3fn", 8},
+    {"float8e4m3fnuz", 8},
+    {"float8e5m2", 8},
+    {"float8e5m2fnuz", 8},
+    {"uint4", 4},
+    {"int4", 4},
+    {"float4e2m1", 4},
+    {"float8e8m0", 8},
+    {"uint2", 2},
+    {"int2", 2},
+};
+
+const Description& Describe(ElementType type) {
+  const auto number = static_cast<size_t>(type);
+  return kTypes[number < std::size(kTypes) ? number : 0];
+}
+
+// A 16-bit IEEE float with this many fraction bits.
+uint16_t Narrow(double value, int fraction_bits) {
+  const int bias = (1 << (14 - fraction_bits)) - 1;
+  const int infinity = (2 * bias + 1) << fraction_bits;
+  const int sign = std::signbit(value) ? 0x8000 : 0;
+  if (std::isnan(value)) return sign | infinity | (1 << (fraction_bits - 1));
+  if (value == 0) return sign;
+  const int exponent = std::max(std::ilogb(value), 1 - bias);
+  if (exponent > bias) return sign | infinity;
+  // The significand's leading bit, and a carry out of it, add to the exponent field.
+  const auto significand =
+      static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), fraction_bits - exponent)));
+  return sign | (((exponent + bias - 1) << fraction_bits) + significand);
+}
+
+}  // namespace
+
+std::optional<ElementType> ElementTypeFromNumber(int64_t number) {
+  if (number < 1 || number >= std::ssize(kTypes)) return std::nullopt;
+  return static_cast<ElementType>(number);
+}
+
+std::optional<ElementType> ElementTypeFromName(std::string_view name) {
+  return ElementTypeFromNumber(std::ranges::find(kTypes, name, &Description::name) - kTypes);
+}
+
+std::string_view NameOf(ElementType type) { return Describe(type).name; }
+int BitsOf(ElementType type) { return Describe(type).bits; }
+bool IsFloat(ElementType type) { return Describe(type).family == Family::kFloat; }
+bool IsUnsigned(ElementType type) { return Describe(type).family == Family::kUnsigned; }
+bool IsInteger(ElementType type) { return Describe(type).family == Family::kSigned || IsUnsigned(type); }
+bool IsPlain(ElementType type) { return Describe(type).family != Family::kOther; }
+
+float Float16ToFloat(uint16_t bits) {
+  const uint32_t sign = uint32_t{bits & 0x8000u} << 16;
+  const uint32_t rest = uint32_t{bits & 0x7fffu} << 13;
+  if ((bits & 0x7c00) == 0x7c00) return std::bit_cast<float>(sign | 0x7f800000 | rest);
+  return std::bit_cast<float>(sign | rest) * 0x1p112f;  // The difference of the biases, subnormals included.
+}
+
+float Bfloat16ToFloat(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
+uint16_t ToFloat16(double value) { return Narrow(value, 10); }
+uint16_t ToBfloat16(double value) { return Narrow(value, 7); }
+
+}  // namespace graphweld

@@ -1,0 +1,160 @@
+// Tensor's conversions to and from double and int64_t.
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#include "support/error.h"
+#include "support/tensor.h"
+
+namespace graphweld {
+namespace {
+
+struct Float16 {
+  uint16_t bits;
+};
+struct Bfloat16 {
+  uint16_t bits;
+};
+struct Boolean {
+  uint8_t byte;
+};
+
+template <typename To, typename From>
+To Convert(From value) {
+  if constexpr (std::is_same_v<From, Float16>) {
+    return Convert<To>(double{Float16ToFloat(value.bits)});
+  } else if constexpr (std::is_same_v<From, Bfloat16>) {
+    return Convert<To>(double{Bfloat16ToFloat(value.bits)});
+  } else if constexpr (std::is_same_v<From, Boolean>) {
+    return value.byte != 0;
+  } else if constexpr (std::is_same_v<To, Float16>) {
+    return {ToFloat16(static_cast<double>(value))};
+  } else if constexpr (std::is_same_v<To, Bfloat16>) {
+    return {ToBfloat16(static_cast<double>(value))};
+  } else if constexpr (std::is_same_v<To, Boolean>) {
+    return {value != 0};
+  } else if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    using Limits = std::numeric_limits<To>;
+    if (std::isnan(value)) return 0;
+    if (value <= static_cast<double>(Limits::min())) return Limits::min();
+    return value >= static_cast<double>(Limits::max()) ? Limits::max() : static_cast<To>(value);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+// Calls `visit` with a value of the type that stores an element.
+template <typename Visit>
+void WithStoredType(ElementType type, Visit visit) {
+  switch (type) {
+    case ElementType::kFloat32:
+      return visit(float{});
+    case ElementType::kFloat64:
+      return visit(double{});
+    case ElementType::kFloat16:
+      return visit(Float16{});
+    case ElementType::kBfloat16:
+      return visit(Bfloat16{});
+    case ElementType::kBool:
+      return visit(Boolean{});
+    case ElementType::kInt8:
+      return visit(int8_t{});
+    case ElementType::kInt16:
+      return visit(int16_t{});
+    case ElementType::kInt32:
+      return visit(int32_t{});
+    case ElementType::kInt64:
+      return visit(int64_t{});
+    case ElementType::kUint8:
+      return visit(uint8_t{});
+    case ElementType::kUint16:
+      return visit(uint16_t{});
+    case ElementType::kUint32:
+      return visit(uint32_t{});
+    case ElementType::kUint64:
+      return visit(uint64_t{});
+    default:
+      Fail(ErrorKind::kUnsupported, "there is no kernel for ", NameOf(type), " tensors");
+  }
+}
+
+void CheckRange(const Tensor& tensor, int64_t first, int64_t count) {
+  Require(first >= 0 && first + count <= tensor.size(), "a tensor of ", tensor.size(),
+          " elements has no element ", first + count - 1);
+}
+
+template <typename Wide>
+void Read(const Tensor& tensor, int64_t first, std::span<Wide> values) {
+  CheckRange(tensor, first, std::ssize(values));
+  WithStoredType(tensor.type(), [&]<typename Stored>(Stored element) {
+    const std::byte* source = tensor.bytes().data() + first * sizeof(Stored);
+    for (size_t i = 0; i < values.size(); ++i) {
+      std::memcpy(&element, source + i * sizeof(Stored), sizeof(Stored));
+      values[i] = Convert<Wide>(element);
+    }
+  });
+}
+
+template <typename Wide>
+void Write(Tensor& tensor, int64_t first, std::span<const Wide> values) {
+  CheckRange(tensor, first, std::ssize(values));
+  WithStoredType(tensor.type(), [&]<typename Stored>(Stored) {
+    Stored* target = tensor.mutable_values<Stored>().data() + first;
+    for (size_t i = 0; i < values.size(); ++i) target[i] = Convert<Stored>(values[i]);
+  });
+}
+
+template <typename Wide>
+Tensor FromValues(ElementType type, Dims dims, std::span<const Wide> values) {
+  Tensor tensor(type, std::move(dims));
+  Require(tensor.size() == std::ssize(values), "a tensor of ", tensor.size(), " elements cannot hold ",
+          values.size());
+  Write(tensor, 0, values);
+  return tensor;
+}
+
+}  // namespace
+
+Tensor Tensor::FromDoubles(ElementType type, Dims dims, std::span<const double> values) {
+  return FromValues(type, std::move(dims), values);
+}
+
+Tensor Tensor::FromInts(ElementType type, Dims dims, std::span<const int64_t> values) {
+  return FromValues(type, std::move(dims), values);
+}
+
+Tensor Tensor::Scalar(ElementType type, double value) { return FromDoubles(type, {}, {&value, 1}); }
+
+Tensor Tensor::Int64s(const std::vector<int64_t>& values) {
+  return FromInts(ElementType::kInt64, {std::ssize(values)}, values);
+}
+
+std::vector<double> Tensor::ToDoubles() const {
+  std::vector<double> values(size_);
+  Read<double>(*this, 0, values);
+  return values;
+}
+
+std::vector<int64_t> Tensor::ToInts() const {
+  std::vector<int64_t> values(size_);
+  Read<int64_t>(*this, 0, values);
+  return values;
+}
+
+double Tensor::DoubleAt(int64_t index) const {
+  double value = 0;
+  Read<double>(*this, index, {&value, 1});
+  return value;
+}
+
+int64_t Tensor::IntAt(int64_t index) const {
+  int64_t value = 0;
+  Read<int64_t>(*this, index, {&value, 1});
+  return value;
+}
+
+void Tensor::SetDouble(int64_t index, double value) { Write<double>(*this, index, {&value, 1}); }
+void Tensor::SetInt(int64_t index, int64_t value) { Write<int64_t>(*this, index, {&value, 1}); }
+
+}  // namespace graphweld

@@ -1,0 +1,48 @@
+// The representation of Expr. Private to this folder.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "symbolic/expr.h"
+
+namespace graphweld {
+
+// A factor that addition and multiplication cannot take apart.
+struct Atom {
+  enum Kind { kSymbol, kUnknown, kFloorDiv, kFloorMod, kMin, kMax, kBroadcast };
+
+  Kind kind = kUnknown;
+  Interval range;
+  Expr left, right;  // The operands, from kFloorDiv on.
+  std::string name;  // Of a symbol.
+  int64_t id = 0;    // Of an unknown.
+};
+using AtomPointer = std::shared_ptr<const Atom>;
+
+struct Term {
+  int64_t coefficient = 0;
+  std::vector<AtomPointer> factors;  // Sorted. None for the constant term.
+};
+
+struct Polynomial {
+  std::vector<Term> terms;  // Sorted, the constant term last; no coefficient is zero.
+  Interval range;
+  uint64_t hash = 0;
+  int weight = 0;  // Atoms, nested ones included.
+  bool has_unknown = false;
+
+  static Expr Make(std::vector<Term> terms);  // In any order.
+  static Expr Make(Atom atom);
+  static std::vector<Term> TermsOf(const Expr& expression);
+  static int WeightOf(const Expr& expression) {
+    return expression.polynomial_ ? expression.polynomial_->weight : 0;
+  }
+  // The atom, when the expression is nothing else and is of this kind.
+  static const Atom* AsAtom(const Expr& expression, Atom::Kind kind);
+};
+
+std::strong_ordering OrderAtoms(const AtomPointer& a, const AtomPointer& b);
+
+}  // namespace graphweld
