@@ -225,6 +225,19 @@ HWY_INLINE void MapElements(D d, const float* in, float* out, int64_t count, Fun
   if (i < count) hn::StoreN(function(hn::LoadN(d, in + i, count - i)), d, out + i, count - i);
 }
 
+// out[i] = element(load) for i < count, where load(p) reads the vector at p + i.
+template <class D, class Element>
+HWY_INLINE void WriteElements(D d, float* out, int64_t count, Element element) {
+  const int64_t lanes = hn::Lanes(d);
+  int64_t i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    hn::StoreU(element([&](const float* p) HWY_ATTR { return hn::LoadU(d, p + i); }), d, out + i);
+  }
+  if (i == count) return;
+  hn::StoreN(element([&](const float* p) HWY_ATTR { return hn::LoadN(d, p + i, count - i); }), d, out + i,
+             count - i);
+}
+
 // The activation of a block of rows. `out` may be `in`.
 HWY_NOINLINE inline void ActivateRows(const Activation& activation, const float* in, int64_t in_stride,
                                       float* out, int64_t out_stride, int64_t rows, int64_t columns) {
