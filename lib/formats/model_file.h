@@ -1,7 +1,9 @@
 // Models in files of every format.
 #pragma once
 
+#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "graph/graph.h"
 
@@ -16,10 +18,17 @@ std::string ModelText(const Model& model);
 
 struct SaveOptions {
   bool external_data = false;  // Also chosen when the model came so, or is near 2 GiB.
+  // The file that the model came from. Its data files are never overwritten, unless it is replaced too.
+  std::string source;
 };
 
 // The extension picks the format. The bytes are deterministic, and a failure leaves earlier files as they
-// were. Throws kOutput.
-void SaveModel(const Model& model, const std::string& path, const SaveOptions& options = {});
+// were. Returns the size of the model's file and its data file together. Throws kOutput.
+int64_t SaveModel(const Model& model, const std::string& path, const SaveOptions& options = {});
+
+// The size of a model's file and the data files that it refers to. Throws kInput.
+int64_t StoredSize(const std::string& path);
+// The paths of those data files, each once. Throws kInput.
+std::vector<std::string> DataFilesOf(const std::string& path);
 
 }  // namespace graphweld
