@@ -57,7 +57,7 @@ HWY_INLINE void AddOuterProduct(const float* const (&a)[kRows], int64_t k, const
   for (int r = 0; r < kRows; ++r) {
     const Floats value = hn::Set(kFloats, a[r][k]);
     HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::MulAdd(value, weights[v], sums[r][v]);
+    for (int v = 0; v < kVectors; ++v) sums[r][v] = Accumulate(value, weights[v], sums[r][v]);
   }
 }
 

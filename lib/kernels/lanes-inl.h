@@ -20,6 +20,18 @@ using Floats = hn::Vec<FloatTag>;
 constexpr FloatTag kFloats;
 constexpr int64_t kLanes = hn::MaxLanes(kFloats);
 
+// a * b + sum, in the register of `sum` and in program order. Left to itself, GCC reorders the multiply-adds
+// of a tile and picks forms that overwrite a factor, and then spills.
+HWY_INLINE Floats Accumulate(Floats a, Floats b, Floats sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  auto raw = sum.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  return Floats{raw};
+#else
+  return hn::MulAdd(a, b, sum);
+#endif
+}
+
 // The first `count` lanes, or all when count >= kLanes. Masked access is slow on AMD cores, hence the branch.
 HWY_INLINE Floats LoadUpTo(const float* from, int64_t count) {
   return HWY_LIKELY(count >= kLanes) ? hn::LoadU(kFloats, from) : hn::LoadN(kFloats, from, count);
