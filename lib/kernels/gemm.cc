@@ -13,6 +13,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/epilogue-inl.h"
 #include "kernels/gemm_tile-inl.h"
 #include "kernels/lanes-inl.h"
 #include "kernels/math-inl.h"
@@ -111,12 +112,12 @@ class MatrixRows {
       for (int64_t r = 0; r < rows; ++r) {
         const float* from = pointers[r];
         pointers[r] = transformed_[r];
-        for (int64_t k = 0; k < depth; k += kLanes) {
-          const int64_t rest = depth - k;
-          const Floats x = LoadUpTo(from + k, rest);
-          hn::Store(activate(hn::MulAdd(x, LoadUpTo(scale + k, rest), LoadUpTo(shift + k, rest))), kFloats,
-                    transformed_[r] + k);
-        }
+        float* to = transformed_[r];
+        ForEachVector(depth, [&](int64_t k, int64_t lanes) HWY_ATTR {
+          const Floats x = LoadUpTo(from + k, lanes);
+          hn::Store(activate(hn::MulAdd(x, LoadUpTo(scale + k, lanes), LoadUpTo(shift + k, lanes))), kFloats,
+                    to + k);
+        });
       }
     });
   }
@@ -184,23 +185,6 @@ class WindowRows {
   int64_t offsets_[kMaxSegments];
 };
 
-// The part of the epilogue that does not fit in registers, on rows that are still in L1.
-void FinishRows(const Gemm& gemm, int64_t row, int64_t rows, int64_t column, int64_t columns) {
-  const GemmEpilogue& epilogue = gemm.epilogue;
-  float* c = gemm.c + row * gemm.c_stride + column;
-  if (epilogue.activation.kind != ActivationKind::kNone &&
-      epilogue.activation.kind != ActivationKind::kClamp) {
-    ActivateRows(epilogue.activation, c, gemm.c_stride, c, gemm.c_stride, rows, columns);
-  }
-  if (epilogue.gate == nullptr) return;
-  for (int64_t r = 0; r < rows; ++r, c += gemm.c_stride) {
-    const float* gate = epilogue.gate + (row + r) * epilogue.gate_stride + column;
-    for (int64_t j = 0; j < columns; j += kLanes) {
-      StoreUpTo(hn::Mul(LoadUpTo(c + j, columns - j), LoadUpTo(gate + j, columns - j)), c + j, columns - j);
-    }
-  }
-}
-
 // Adds to `part` of C the products with the rows of B in `block`, the first of which is row `k`.
 template <class Rows>
 void MultiplyBlock(const Gemm& gemm, const OutputBlock& part, const DepthBlock& block, int64_t k,
@@ -208,7 +192,7 @@ void MultiplyBlock(const Gemm& gemm, const OutputBlock& part, const DepthBlock& 
   const GemmEpilogue& epilogue = gemm.epilogue;
   const int64_t column = part.column_begin, columns = part.column_end - column;
   const int64_t depth = block.taps * block.channels;
-  const bool last = k + depth == gemm.depth;
+  const bool last = k + depth == gemm.depth, finish = last && NeedsFinish(epilogue);
   const int64_t all_rows = part.row_end - part.row_begin, tiles = CeilDiv(all_rows, kTileRows);
 
   // The tiles share the prefetching of the next block: deeper in the same panels, or atop the next panels.
@@ -241,7 +225,7 @@ void MultiplyBlock(const Gemm& gemm, const OutputBlock& part, const DepthBlock& 
       tile.residual = epilogue.residual + row * epilogue.residual_stride + column;
     }
     MultiplyTileRow(tile, rows, columns);
-    if (last) FinishRows(gemm, row, rows, column, columns);
+    if (finish) FinishBlock(epilogue, gemm.c, gemm.c_stride, {row, row + rows, column, part.column_end});
     tile.ahead += tile.prefetch_step * (depth / kDepthUnroll);
     row += rows;
   }

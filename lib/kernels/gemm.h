@@ -1,4 +1,4 @@
-// Matrix products in float32: C = activation(A B + bias + residual) * gate.
+// Matrix products in float32: C = (activation(A B + bias + residual) * scale + shift) * gate.
 //
 // A and C are row-major with any row stride, and are used where they lie. B is packed into panels of
 // `panel_width` columns, once for weights or on every run for activations. Each element of C is one chain of
@@ -46,8 +46,12 @@ struct GemmEpilogue {
   const float* residual = nullptr;
   int64_t residual_stride = 0;  // 0 adds the same row to every row.
   Activation activation;
+  float scale = 1;
+  float shift = 0;
   const float* gate = nullptr;
   int64_t gate_stride = 0;
+
+  bool Rescales() const { return scale != 1 || shift != 0; }
 };
 
 // The sizes of the loops around the register tile. They change speed only; 0 is the default.

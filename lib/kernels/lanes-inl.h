@@ -32,6 +32,14 @@ HWY_INLINE Floats Accumulate(Floats a, Floats b, Floats sum) {
 #endif
 }
 
+// Hides a value's origin, so that the compiler steps one register through an unrolled loop instead of keeping
+// every multiple of a stride on the stack.
+template <class Integer>
+HWY_INLINE Integer Opaque(Integer value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // The first `count` lanes, or all when count >= kLanes. Masked access is slow on AMD cores, hence the branch.
 HWY_INLINE Floats LoadUpTo(const float* from, int64_t count) {
   return HWY_LIKELY(count >= kLanes) ? hn::LoadU(kFloats, from) : hn::LoadN(kFloats, from, count);
@@ -43,6 +51,15 @@ HWY_INLINE void StoreUpTo(Floats values, float* to, int64_t count) {
   } else {
     hn::StoreN(values, kFloats, to, count);
   }
+}
+
+// Calls visit(offset, lanes) for each vector of a row. For whole vectors `lanes` is a constant, so their loop
+// has no branch.
+template <class Visit>
+HWY_INLINE void ForEachVector(int64_t count, Visit visit) {
+  int64_t offset = 0;
+  for (; offset + kLanes <= count; offset += kLanes) visit(offset, kLanes);
+  if (offset < count) visit(offset, count - offset);
 }
 
 }  // namespace graphweld::kernels::HWY_NAMESPACE

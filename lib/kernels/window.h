@@ -19,7 +19,9 @@ struct WindowAxis {
   int64_t Span() const { return (taps - 1) * dilation + 1; }
 
   // The taps [FirstTap, EndTap) of the window that begins at `start` lie inside the input.
-  int64_t FirstTap(int64_t start) const { return start >= 0 ? 0 : (dilation - 1 - start) / dilation; }
+  int64_t FirstTap(int64_t start) const {
+    return start >= 0 ? 0 : std::min(taps, (dilation - 1 - start) / dilation);
+  }
   int64_t EndTap(int64_t start) const {
     return start + Span() <= input ? taps : std::max<int64_t>(0, (input - start + dilation - 1) / dilation);
   }
@@ -36,6 +38,19 @@ struct Window {
   int64_t InputPixels() const { return height.input * width.input; }
   int64_t OutputPixels() const { return height.output * width.output; }
   bool IsIdentity() const { return height.IsIdentity() && width.IsIdentity(); }
+};
+
+// Channels-last images, one after another, and where their windows' results go. Strides are the distances
+// between pixels, so either side can be some of the channels of a wider tensor. The two must not overlap.
+struct WindowedImages {
+  Window window;
+  int64_t channels = 0;  // Of the input.
+  const float* input = nullptr;
+  int64_t input_stride = 0;
+  float* output = nullptr;
+  int64_t output_stride = 0;
+
+  const float* InputImage(int64_t image) const { return input + image * window.InputPixels() * input_stride; }
 };
 
 }  // namespace graphweld::kernels

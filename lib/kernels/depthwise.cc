@@ -1,0 +1,223 @@
+#include "kernels/depthwise.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/dispatch.h"
+#include "support/integers.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/depthwise.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/epilogue-inl.h"
+#include "kernels/lanes-inl.h"
+#include "kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphweld::kernels::HWY_NAMESPACE {
+namespace {
+
+// Filters are packed as [vector][tap][lane]. The last vector of channels overlaps the one before it rather
+// than being partial, which costs a few repeated results and saves masked access.
+HWY_INLINE int64_t VectorStart(int64_t channel, int64_t channels) {
+  return std::max<int64_t>(0, std::min(channel, channels - kLanes));
+}
+
+int64_t PackedSize(int64_t channels, int64_t taps) { return RoundUp(channels, kLanes) * taps; }
+
+void Pack(const float* filter, int64_t channels, int64_t taps, float* packed) {
+  for (int64_t vector = 0; vector < channels; vector += kLanes) {
+    const int64_t first = VectorStart(vector, channels);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      for (int64_t channel = first; channel < first + kLanes; ++channel) {
+        *packed++ = channel < channels ? filter[channel * taps + tap] : 0.0f;
+      }
+    }
+  }
+}
+
+// One row of the output, with the rows of the window that lie inside the image.
+struct OutputRow {
+  const WindowedImages& images;
+  const GemmEpilogue& epilogue;
+  const float* input;   // The first of those rows,
+  const float* filter;  // and its taps.
+  int64_t rows;
+  int64_t row_stride;
+  int64_t first_pixel;
+};
+
+// Any window: the pixels [x, x + count), each on its own.
+void ConvolvePixels(const OutputRow& row, int64_t x, int64_t count) {
+  const WindowedImages& images = row.images;
+  const WindowAxis& width = images.window.width;
+  const GemmEpilogue& epilogue = row.epilogue;
+  const Activation clamp = ClampOf(epilogue);
+  const int64_t channels = images.channels, lanes = std::min(channels, kLanes);
+  for (const int64_t end = x + count; x < end; ++x) {
+    const int64_t left = width.Start(x), first_tap = width.FirstTap(left), end_tap = width.EndTap(left);
+    const int64_t pixel = row.first_pixel + x;
+    for (int64_t vector = 0; vector < channels; vector += kLanes) {
+      const int64_t channel = VectorStart(vector, channels);
+      const float* filter = row.filter + vector * images.window.Taps();
+      Floats sum = epilogue.bias != nullptr ? LoadUpTo(epilogue.bias + channel, lanes) : hn::Zero(kFloats);
+      for (int64_t y = 0; y < row.rows; ++y) {
+        for (int64_t tap = first_tap; tap < end_tap; ++tap) {
+          const int64_t offset = y * row.row_stride + (left + tap * width.dilation) * images.input_stride;
+          sum = hn::MulAdd(LoadUpTo(row.input + offset + channel, lanes),
+                           hn::LoadU(kFloats, filter + (y * width.taps + tap) * kLanes), sum);
+        }
+      }
+      if (epilogue.residual != nullptr) {
+        sum = hn::Add(sum, LoadUpTo(epilogue.residual + pixel * epilogue.residual_stride + channel, lanes));
+      }
+      StoreUpTo(Within(kFloats, sum, clamp.alpha, clamp.beta),
+                images.output + pixel * images.output_stride + channel, lanes);
+    }
+  }
+}
+
+// One row of taps for kPixels outputs. Each input is loaded once and feeds every window that holds it.
+// With kEdge, only the columns whose bit is set in `inside` exist.
+template <int kTaps, int kStride, bool kEdge, int kPixels>
+HWY_INLINE void SlideRow(const float* input, int64_t offset, int64_t pixel_stride, uint32_t inside,
+                         const float* filter, Floats (&sums)[kPixels]) {
+  Floats weights[kTaps];
+  HWY_UNROLL(8)
+  for (int tap = 0; tap < kTaps; ++tap) weights[tap] = hn::LoadU(kFloats, filter + tap * kLanes);
+  HWY_UNROLL(32)
+  for (int column = 0; column < (kPixels - 1) * kStride + kTaps; ++column) {
+    if (!kEdge || HWY_LIKELY((inside >> column & 1) != 0)) {
+      const Floats value = hn::LoadU(kFloats, input + offset);
+      HWY_UNROLL(8)
+      for (int pixel = 0; pixel < kPixels; ++pixel) {
+        const int tap = column - pixel * kStride;
+        if (tap >= 0 && tap < kTaps) sums[pixel] = Accumulate(value, weights[tap], sums[pixel]);
+      }
+    }
+    offset = Opaque(offset + pixel_stride);
+  }
+}
+
+// The pixels [x, x + kPixels), one vector of channels at a time.
+template <int kTaps, int kStride, int kPixels, bool kEdge>
+HWY_NOINLINE void SlideWindow(const OutputRow& row, int64_t x, uint32_t inside) {
+  const WindowedImages& images = row.images;
+  const int64_t channels = images.channels, taps = images.window.Taps(), rows = row.rows;
+  const int64_t input_stride = images.input_stride, output_stride = images.output_stride;
+  const int64_t left = images.window.width.Start(x) * input_stride, row_stride = row.row_stride;
+  const float *input = row.input, *bias = row.epilogue.bias, *residual = row.epilogue.residual;
+  const bool clamps = row.epilogue.activation.kind == ActivationKind::kClamp;
+  float* output = images.output + (row.first_pixel + x) * output_stride;
+  for (int64_t vector = 0; vector < channels; vector += kLanes) {
+    const int64_t channel = std::min(vector, channels - kLanes);
+    const float* filter = row.filter + vector * taps;
+    Floats sums[kPixels];
+    const Floats start = bias != nullptr ? hn::LoadU(kFloats, bias + channel) : hn::Zero(kFloats);
+    HWY_UNROLL(8)
+    for (int pixel = 0; pixel < kPixels; ++pixel) sums[pixel] = start;
+    for (int64_t y = 0; y < rows; ++y, filter += kTaps * kLanes) {
+      SlideRow<kTaps, kStride, kEdge>(input, left + channel + y * row_stride, input_stride, Opaque(inside),
+                                      filter, sums);
+    }
+    if (residual != nullptr) {
+      HWY_UNROLL(8)
+      for (int pixel = 0; pixel < kPixels; ++pixel) {
+        const int64_t offset = (row.first_pixel + x + pixel) * row.epilogue.residual_stride + channel;
+        sums[pixel] = hn::Add(sums[pixel], hn::LoadU(kFloats, residual + offset));
+      }
+    }
+    if (clamps) {
+      const Activation& clamp = row.epilogue.activation;
+      HWY_UNROLL(8)
+      for (int pixel = 0; pixel < kPixels; ++pixel) {
+        sums[pixel] = Within(kFloats, sums[pixel], clamp.alpha, clamp.beta);
+      }
+    }
+    int64_t offset = channel;
+    HWY_UNROLL(8)
+    for (int pixel = 0; pixel < kPixels; ++pixel, offset = Opaque(offset + output_stride)) {
+      hn::StoreU(sums[pixel], kFloats, output + offset);
+    }
+  }
+}
+
+template <int kTaps, int kStride, int kPixels>
+HWY_INLINE void SlideFrom(const OutputRow& row, int64_t x) {
+  constexpr int64_t kColumns = (kPixels - 1) * kStride + kTaps;
+  const WindowAxis& width = row.images.window.width;
+  const int64_t first = std::clamp<int64_t>(-width.Start(x), 0, kColumns);
+  const int64_t end = std::clamp<int64_t>(width.input - width.Start(x), first, kColumns);
+  if (end - first == kColumns) return SlideWindow<kTaps, kStride, kPixels, false>(row, x, 0);
+  SlideWindow<kTaps, kStride, kPixels, true>(row, x, (1U << end) - (1U << first));
+}
+
+// Maps are commonly a multiple of 8 or of 7 wide. A rest takes tiles of 4, the last of which may overlap.
+template <int kTaps, int kStride>
+void SlidePixels(const OutputRow& row, int64_t x, int64_t count) {
+  const int64_t end = x + count;
+  if (count % 7 == 0) {
+    for (; x < end; x += 7) SlideFrom<kTaps, kStride, 7>(row, x);
+  }
+  for (; x + 8 <= end; x += 8) SlideFrom<kTaps, kStride, 8>(row, x);
+  for (; x < end; x += 4) SlideFrom<kTaps, kStride, 4>(row, std::min(x, end - 4));
+}
+
+using PixelKernel = void (*)(const OutputRow& row, int64_t x, int64_t count);
+
+PixelKernel ChooseKernel(const WindowAxis& width, int64_t channels) {
+  if (channels < kLanes || width.output < 4 || width.dilation != 1 || width.stride > 2) return ConvolvePixels;
+  if (width.taps == 3) return width.stride == 1 ? SlidePixels<3, 1> : SlidePixels<3, 2>;
+  if (width.taps == 5) return width.stride == 1 ? SlidePixels<5, 1> : SlidePixels<5, 2>;
+  if (width.taps == 7) return width.stride == 1 ? SlidePixels<7, 1> : SlidePixels<7, 2>;
+  return ConvolvePixels;
+}
+
+void Convolve(const WindowedImages& images, const float* packed, const GemmEpilogue& epilogue,
+              int64_t row_begin, int64_t row_end) {
+  const WindowAxis &height = images.window.height, &width = images.window.width;
+  const PixelKernel kernel = ChooseKernel(width, images.channels);
+  const int64_t input_row = width.input * images.input_stride;
+  // Runs of about 16 KB are still in L1 for the rest of the epilogue.
+  const int64_t tile = width.output % 7 == 0 ? 7 : 8;
+  const int64_t run = NeedsFinish(epilogue) ? RoundUp(4096 / (images.channels + 1) + 1, tile) : width.output;
+  for (int64_t index = row_begin; index < row_end; ++index) {
+    const int64_t top = height.Start(index % height.output), first_tap = height.FirstTap(top);
+    const int64_t rows = std::max<int64_t>(0, height.EndTap(top) - first_tap);
+    const int64_t first_row = rows > 0 ? top + first_tap * height.dilation : 0;
+    const OutputRow row = {images,
+                           epilogue,
+                           images.InputImage(index / height.output) + first_row * input_row,
+                           packed + (rows > 0 ? first_tap : 0) * width.taps * kLanes,
+                           rows,
+                           height.dilation * input_row,
+                           index * width.output};
+    for (int64_t x = 0; x < width.output;) {
+      const int64_t count = width.output - x < run + tile ? width.output - x : run;
+      kernel(row, x, count);
+      FinishBlock(epilogue, images.output, images.output_stride,
+                  {row.first_pixel + x, row.first_pixel + x + count, 0, images.channels});
+      x += count;
+    }
+  }
+}
+
+}  // namespace
+
+constexpr DepthwiseKernels kDepthwiseKernels = {
+    .packed_size = PackedSize, .pack = Pack, .convolve = Convolve};
+
+}  // namespace graphweld::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graphweld::kernels {
+
+const DepthwiseKernels& DepthwiseKernelsFor(Target target) {
+  GRAPHWELD_RETURN_TABLE(target, kDepthwiseKernels);
+}
+
+}  // namespace graphweld::kernels
+#endif

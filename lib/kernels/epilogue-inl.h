@@ -1,0 +1,70 @@
+// The part of an epilogue that does not fit in registers. Compiled once per target.
+
+#if defined(GRAPHWELD_KERNELS_EPILOGUE_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAPHWELD_KERNELS_EPILOGUE_INL_H_
+#undef GRAPHWELD_KERNELS_EPILOGUE_INL_H_
+#else
+#define GRAPHWELD_KERNELS_EPILOGUE_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+#include <limits>
+
+#include "kernels/gemm.h"
+#include "kernels/lanes-inl.h"
+#include "kernels/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphweld::kernels::HWY_NAMESPACE {
+
+// What a kernel applies in registers: the epilogue's activation if it is a clamp, else one without effect.
+HWY_INLINE Activation ClampOf(const GemmEpilogue& epilogue) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  return epilogue.activation.kind == ActivationKind::kClamp ? epilogue.activation
+                                                            : Activation::Clamp(-kInfinity, kInfinity);
+}
+
+HWY_INLINE bool ActivatesInCache(const GemmEpilogue& epilogue) {
+  const ActivationKind kind = epilogue.activation.kind;
+  return (kind != ActivationKind::kNone && kind != ActivationKind::kClamp) || epilogue.Rescales();
+}
+
+// Everything after bias, residual and clamp, on `block` of `c` while it is in L1.
+HWY_NOINLINE inline void FinishBlock(const GemmEpilogue& epilogue, float* c, int64_t c_stride,
+                                     const OutputBlock& block) {
+  const int64_t rows = block.row_end - block.row_begin, columns = block.column_end - block.column_begin;
+  c += block.row_begin * c_stride + block.column_begin;
+  if (ActivatesInCache(epilogue)) {
+    const int64_t runs = c_stride == columns ? 1 : rows,
+                  length = c_stride == columns ? rows * columns : columns;
+    if (epilogue.Rescales()) {
+      const Floats scale = hn::Set(kFloats, epilogue.scale), shift = hn::Set(kFloats, epilogue.shift);
+      WithActivation(kFloats, epilogue.activation, [&](auto activate) HWY_ATTR {
+        for (int64_t run = 0; run < runs; ++run) {
+          MapElements(kFloats, c + run * c_stride, c + run * c_stride, length,
+                      [&](Floats x) HWY_ATTR { return hn::MulAdd(activate(x), scale, shift); });
+        }
+      });
+    } else {
+      ActivateRows(epilogue.activation, c, c_stride, c, c_stride, runs, length);
+    }
+  }
+  if (epilogue.gate == nullptr) return;
+  for (int64_t row = block.row_begin; row < block.row_end; ++row, c += c_stride) {
+    const float* gate = epilogue.gate + row * epilogue.gate_stride + block.column_begin;
+    for (int64_t j = 0; j < columns; j += kLanes) {
+      StoreUpTo(hn::Mul(LoadUpTo(c + j, columns - j), LoadUpTo(gate + j, columns - j)), c + j, columns - j);
+    }
+  }
+}
+
+HWY_INLINE bool NeedsFinish(const GemmEpilogue& epilogue) {
+  return ActivatesInCache(epilogue) || epilogue.gate != nullptr;
+}
+
+}  // namespace graphweld::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
