@@ -16,6 +16,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/lanes-inl.h"
 #include "kernels/math-inl.h"
 #include "kernels/transpose-inl.h"
 
@@ -23,10 +24,6 @@ HWY_BEFORE_NAMESPACE();
 namespace graphweld::kernels::HWY_NAMESPACE {
 namespace {
 
-using D = hn::ScalableTag<float>;
-using V = hn::Vec<D>;
-constexpr D d;
-constexpr int64_t kLanes = hn::MaxLanes(d);
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kLowest = std::numeric_limits<float>::lowest();
 
@@ -49,14 +46,15 @@ struct Product {
 
 template <int kRows, int kVectors>
 HWY_INLINE void MultiplyTile(const Product& p, int64_t row) {
-  V sums[kRows][kVectors];
+  Floats sums[kRows][kVectors];
   float* const c = p.c + row * p.c_stride;
   const int64_t c_stride = p.c_stride, a_row = p.a_row, a_depth = p.a_depth;
   HWY_UNROLL(12)
   for (int i = 0; i < kRows * kVectors; ++i) {
     const int r = i / kVectors, v = i % kVectors;
-    sums[r][v] = p.keep ? hn::Mul(hn::Load(d, c + r * c_stride + v * kLanes), hn::Set(d, p.keep[row + r]))
-                        : hn::Zero(d);
+    sums[r][v] =
+        p.keep ? hn::Mul(hn::Load(kFloats, c + r * c_stride + v * kLanes), hn::Set(kFloats, p.keep[row + r]))
+               : hn::Zero(kFloats);
   }
   const float* a = p.a + row * a_row;
   HWY_UNROLL(2)
@@ -64,12 +62,12 @@ HWY_INLINE void MultiplyTile(const Product& p, int64_t row) {
     HWY_UNROLL(12)
     for (int i = 0; i < kRows * kVectors; ++i) {
       const int r = i / kVectors, v = i % kVectors;
-      sums[r][v] = hn::MulAdd(hn::Set(d, a[r * a_row]), hn::Load(d, b + v * kLanes), sums[r][v]);
+      sums[r][v] = hn::MulAdd(hn::Set(kFloats, a[r * a_row]), hn::Load(kFloats, b + v * kLanes), sums[r][v]);
     }
   }
   HWY_UNROLL(12)
   for (int i = 0; i < kRows * kVectors; ++i) {
-    hn::Store(sums[i / kVectors][i % kVectors], d, c + i / kVectors * c_stride + i % kVectors * kLanes);
+    hn::Store(sums[i / kVectors][i % kVectors], kFloats, c + i / kVectors * c_stride + i % kVectors * kLanes);
   }
 }
 
@@ -96,17 +94,18 @@ HWY_NOINLINE void Multiply(const Product& p, int64_t rows) {
 int64_t VisibleKeys(const Attention& a, const float* mask, int64_t query) {
   const int64_t limit = a.causal ? std::clamp<int64_t>(query + a.causal_offset + 1, 0, a.keys) : a.keys;
   if (!mask) return limit;
-  const V hidden = hn::Set(d, Attention::kMaskedOut);
+  const Floats hidden = hn::Set(kFloats, Attention::kMaskedOut);
   int64_t end = limit;
-  while (end >= kLanes && hn::AllTrue(d, hn::Lt(hn::LoadU(d, mask + end - kLanes), hidden))) end -= kLanes;
+  while (end >= kLanes && hn::AllTrue(kFloats, hn::Lt(hn::LoadU(kFloats, mask + end - kLanes), hidden)))
+    end -= kLanes;
   while (end > 0 && mask[end - 1] < Attention::kMaskedOut) --end;
   return end > 0 ? end : limit;
 }
 
 // out = weighted / sum
 HWY_INLINE void WriteOutput(const Attention& a, const float* weighted, float sum, float* out) {
-  const V share = hn::Set(d, sum == 0 && a.zero_if_all_masked ? 0 : 1 / sum);
-  MapElements(d, weighted, out, a.value_size, [&](V x) HWY_ATTR { return hn::Mul(x, share); });
+  const Floats share = hn::Set(kFloats, sum == 0 && a.zero_if_all_masked ? 0 : 1 / sum);
+  MapElements(kFloats, weighted, out, a.value_size, [&](Floats x) HWY_ATTR { return hn::Mul(x, share); });
 }
 
 // The running state of up to kPanel queries.
@@ -164,9 +163,9 @@ class BlockedAttention {
     const int64_t keys = a_.keys, size = a_.value_size, stride = a_.value.position_stride;
     for (int64_t key = 0; key < keys; ++key, values += stride) {
       for (int64_t i = 0; i < width_; i += kLanes) {
-        const V part = i + kLanes <= size ? hn::LoadU(d, values + i)
-                                          : hn::LoadN(d, values + HWY_MIN(i, size), HWY_MAX(size - i, 0));
-        hn::Store(part, d, values_ + (i / kPanel * keys + key) * kPanel + i % kPanel);
+        const Floats part = i + kLanes <= size ? hn::LoadU(kFloats, values + i)
+                                               : LoadUpTo(values + HWY_MIN(i, size), HWY_MAX(size - i, 0));
+        hn::Store(part, kFloats, values_ + (i / kPanel * keys + key) * kPanel + i % kPanel);
       }
     }
   }
@@ -183,9 +182,9 @@ class BlockedAttention {
     if (panel.count < kPanel) std::fill_n(panel.queries, a_.head_size * kPanel, 0.0f);
     TransposeMatrix(a_.query.At(batch, head, first), a_.query.position_stride, panel.count, a_.head_size,
                     panel.queries, kPanel);
-    const V scale = hn::Set(d, a_.scale);
-    MapElements(d, panel.queries, panel.queries, a_.head_size * kPanel,
-                [&](V x) HWY_ATTR { return hn::Mul(x, scale); });
+    const Floats scale = hn::Set(kFloats, a_.scale);
+    MapElements(kFloats, panel.queries, panel.queries, a_.head_size * kPanel,
+                [&](Floats x) HWY_ATTR { return hn::Mul(x, scale); });
     if (panel.visible_keys == 0) std::fill_n(panel.weighted, kPanel * width_, 0.0f);
     // Finite, so that a score of -infinity less the maximum is never NaN.
     std::fill_n(panel.largest, kPanel, kLowest);
@@ -218,8 +217,9 @@ class BlockedAttention {
       float* const scores = scores_ + lane;
       const float* const transposed = mask_ + lane;
       for (int64_t key = 0; key < keys; ++key) {
-        const V addend = shared ? hn::Set(d, mask[key]) : hn::Load(d, transposed + key * kPanel);
-        hn::Store(hn::Add(hn::Load(d, scores + key * kPanel), addend), d, scores + key * kPanel);
+        const Floats addend =
+            shared ? hn::Set(kFloats, mask[key]) : hn::Load(kFloats, transposed + key * kPanel);
+        hn::Store(hn::Add(hn::Load(kFloats, scores + key * kPanel), addend), kFloats, scores + key * kPanel);
       }
     }
   }
@@ -234,24 +234,24 @@ class BlockedAttention {
   // Turns one vector of queries' scores into weights; `keep` becomes the factor for their earlier weights.
   void Exponentiate(QueryPanel& panel, int64_t lane, int64_t keys, float* keep) {
     float* const scores = scores_ + lane;
-    const V before = hn::Load(d, panel.largest + lane);
-    V even = before, odd = hn::Max(before, hn::Load(d, scores + (keys - 1) * kPanel));
+    const Floats before = hn::Load(kFloats, panel.largest + lane);
+    Floats even = before, odd = hn::Max(before, hn::Load(kFloats, scores + (keys - 1) * kPanel));
     for (int64_t key = 0; key + 1 < keys; key += 2) {
-      even = hn::Max(even, hn::Load(d, scores + key * kPanel));
-      odd = hn::Max(odd, hn::Load(d, scores + (key + 1) * kPanel));
+      even = hn::Max(even, hn::Load(kFloats, scores + key * kPanel));
+      odd = hn::Max(odd, hn::Load(kFloats, scores + (key + 1) * kPanel));
     }
-    const V largest = hn::Max(even, odd);
-    V sum = hn::Zero(d);
+    const Floats largest = hn::Max(even, odd);
+    Floats sum = hn::Zero(kFloats);
     HWY_UNROLL(2)
     for (int64_t key = 0; key < keys; ++key) {
-      const V weight = ExpBounded(d, hn::Sub(hn::Load(d, scores + key * kPanel), largest));
+      const Floats weight = ExpBounded(kFloats, hn::Sub(hn::Load(kFloats, scores + key * kPanel), largest));
       sum = hn::Add(sum, weight);
-      hn::Store(weight, d, scores + key * kPanel);
+      hn::Store(weight, kFloats, scores + key * kPanel);
     }
-    const V factor = ExpBounded(d, hn::Sub(before, largest));
-    hn::Store(factor, d, keep + lane);
-    hn::Store(largest, d, panel.largest + lane);
-    hn::Store(hn::MulAdd(hn::Load(d, panel.sum + lane), factor, sum), d, panel.sum + lane);
+    const Floats factor = ExpBounded(kFloats, hn::Sub(before, largest));
+    hn::Store(factor, kFloats, keep + lane);
+    hn::Store(largest, kFloats, panel.largest + lane);
+    hn::Store(hn::MulAdd(hn::Load(kFloats, panel.sum + lane), factor, sum), kFloats, panel.sum + lane);
   }
 
   const Attention& a_;
@@ -264,15 +264,15 @@ class BlockedAttention {
 };
 
 HWY_INLINE float Dot(const float* x, const float* y, int64_t count) {
-  V even = hn::Zero(d), odd = even;
+  Floats even = hn::Zero(kFloats), odd = even;
   int64_t i = 0;
   for (; i + kPanel <= count; i += kPanel) {
-    even = hn::MulAdd(hn::LoadU(d, x + i), hn::LoadU(d, y + i), even);
-    odd = hn::MulAdd(hn::LoadU(d, x + i + kLanes), hn::LoadU(d, y + i + kLanes), odd);
+    even = hn::MulAdd(hn::LoadU(kFloats, x + i), hn::LoadU(kFloats, y + i), even);
+    odd = hn::MulAdd(hn::LoadU(kFloats, x + i + kLanes), hn::LoadU(kFloats, y + i + kLanes), odd);
   }
   for (; i < count; i += kLanes)
-    even = hn::MulAdd(hn::LoadN(d, x + i, count - i), hn::LoadN(d, y + i, count - i), even);
-  return hn::ReduceSum(d, hn::Add(even, odd));
+    even = hn::MulAdd(LoadUpTo(x + i, count - i), LoadUpTo(y + i, count - i), even);
+  return hn::ReduceSum(kFloats, hn::Add(even, odd));
 }
 
 // out = the sum over keys of weights[key] * values[key], kVectors vectors at a time while that many are left.
@@ -282,19 +282,19 @@ HWY_INLINE void WeighValues(const Attention& a, const float* weights, int64_t ke
   for (; column + (kVectors - 1) * kLanes + (kVectors > 1 ? kLanes : 1) <= a.value_size;
        column += kVectors * kLanes) {
     const int64_t width = kVectors > 1 ? kLanes : HWY_MIN(a.value_size - column, kLanes);
-    V sums[kVectors];
+    Floats sums[kVectors];
     HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) sums[v] = hn::Zero(d);
+    for (int v = 0; v < kVectors; ++v) sums[v] = hn::Zero(kFloats);
     for (int64_t key = 0; key < keys; ++key) {
       const float* const row = values + key * a.value.position_stride + column;
       HWY_UNROLL(8)
       for (int v = 0; v < kVectors; ++v) {
-        const V part = kVectors > 1 ? hn::LoadU(d, row + v * kLanes) : hn::LoadN(d, row, width);
-        sums[v] = hn::MulAdd(hn::Set(d, weights[key]), part, sums[v]);
+        const Floats part = kVectors > 1 ? hn::LoadU(kFloats, row + v * kLanes) : LoadUpTo(row, width);
+        sums[v] = hn::MulAdd(hn::Set(kFloats, weights[key]), part, sums[v]);
       }
     }
     HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) hn::StoreN(sums[v], d, out + column + v * kLanes, width);
+    for (int v = 0; v < kVectors; ++v) StoreUpTo(sums[v], out + column + v * kLanes, width);
   }
   if constexpr (kVectors > 1) WeighValues<kVectors / 2>(a, weights, keys, values, column, out);
 }
@@ -311,15 +311,16 @@ void AttendOneQuery(const Attention& a, int64_t batch, int64_t head, int64_t que
     largest = std::max(largest, scores[key]);
   }
   std::fill(scores + keys, scores + RoundUp(keys, kLanes), -kInfinity);
-  V sum = hn::Zero(d);
+  Floats sum = hn::Zero(kFloats);
   for (int64_t key = 0; key < keys; key += kLanes) {
-    const V weight = ExpBounded(d, hn::Sub(hn::Load(d, scores + key), hn::Set(d, largest)));
+    const Floats weight =
+        ExpBounded(kFloats, hn::Sub(hn::Load(kFloats, scores + key), hn::Set(kFloats, largest)));
     sum = hn::Add(sum, weight);
-    hn::Store(weight, d, scores + key);
+    hn::Store(weight, kFloats, scores + key);
   }
   float* const out = a.out.At(batch, head, query);
   WeighValues<8>(a, scores, keys, a.value.At(batch, key_head, 0), 0, out);
-  WriteOutput(a, out, hn::ReduceSum(d, sum), out);
+  WriteOutput(a, out, hn::ReduceSum(kFloats, sum), out);
 }
 
 int64_t UnitsPerHead(const Attention& a) { return CeilDiv(a.queries, kPanelsPerUnit * kPanel); }
@@ -370,7 +371,7 @@ HWY_INLINE int64_t RotatePairs(Tag tag, const Rotation& rotation, int64_t pair, 
 }
 
 void Rotate(const Rotation& rotation, const float* in, const float* cosines, const float* sines, float* out) {
-  const int64_t done = RotatePairs(d, rotation, 0, in, cosines, sines, out);
+  const int64_t done = RotatePairs(kFloats, rotation, 0, in, cosines, sines, out);
   RotatePairs(hn::CappedTag<float, 1>(), rotation, done, in, cosines, sines, out);
   if (out != in) std::copy(in + 2 * rotation.pairs, in + rotation.head_size, out + 2 * rotation.pairs);
 }

@@ -7,37 +7,36 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/lanes-inl.h"
 #include "kernels/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graphweld::kernels::HWY_NAMESPACE {
 namespace {
 
-using D = hn::ScalableTag<float>;
-using V = hn::Vec<D>;
-constexpr D d;
-
 void Lstm(const float* gates, int64_t size, float* cell, float* hidden) {
   // In two loops, each of which has a chain short enough for its iterations to overlap.
-  WriteElements(d, cell, size, [&](auto load) HWY_ATTR {
-    const V added = hn::Div(Tanh(d, load(gates + 3 * size)), SigmoidDenominator(d, load(gates)));
-    return hn::MulAdd(Sigmoid(d, load(gates + 2 * size)), load(cell), added);
+  WriteElements(kFloats, cell, size, [&](auto load) HWY_ATTR {
+    const Floats added =
+        hn::Div(Tanh(kFloats, load(gates + 3 * size)), SigmoidDenominator(kFloats, load(gates)));
+    return hn::MulAdd(Sigmoid(kFloats, load(gates + 2 * size)), load(cell), added);
   });
-  WriteElements(d, hidden, size, [&](auto load) HWY_ATTR {
-    return hn::Div(Tanh(d, load(cell)), SigmoidDenominator(d, load(gates + size)));
+  WriteElements(kFloats, hidden, size, [&](auto load) HWY_ATTR {
+    return hn::Div(Tanh(kFloats, load(cell)), SigmoidDenominator(kFloats, load(gates + size)));
   });
 }
 
 void GruReset(const float* reset, const float* in, const float* addend, int64_t size, float* out) {
-  WriteElements(d, out, size, [&](auto load) HWY_ATTR {
-    return hn::MulAdd(Sigmoid(d, load(reset)), load(in), addend ? load(addend) : hn::Zero(d));
+  WriteElements(kFloats, out, size, [&](auto load) HWY_ATTR {
+    return hn::MulAdd(Sigmoid(kFloats, load(reset)), load(in), addend ? load(addend) : hn::Zero(kFloats));
   });
 }
 
 void GruUpdate(const float* update, const float* candidate, int64_t size, float* hidden) {
-  WriteElements(d, hidden, size, [&](auto load) HWY_ATTR {
-    const V z = Sigmoid(d, load(update));
-    return hn::MulAdd(z, load(hidden), hn::Mul(hn::Sub(hn::Set(d, 1.0f), z), Tanh(d, load(candidate))));
+  WriteElements(kFloats, hidden, size, [&](auto load) HWY_ATTR {
+    const Floats z = Sigmoid(kFloats, load(update));
+    return hn::MulAdd(z, load(hidden),
+                      hn::Mul(hn::Sub(hn::Set(kFloats, 1.0f), z), Tanh(kFloats, load(candidate))));
   });
 }
 
