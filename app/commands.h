@@ -1,0 +1,12 @@
+// The commands, each defined in NAME_command.cc.
+#pragma once
+
+#include "command.h"
+
+namespace graphweld {
+
+Command OptimizeCommand();
+
+Command PassesCommand();
+
+}  // namespace graphweld

@@ -1,0 +1,181 @@
+#include "report/terminal.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <span>
+#include <utility>
+
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+bool IsTerminal(FILE* stream) {
+  const char* kind = std::getenv("TERM");
+  return isatty(fileno(stream)) != 0 && !(kind && std::string_view(kind) == "dumb");
+}
+
+std::string StyledFor(FILE* stream, std::string_view text, Style style) {
+  const char* no_color = std::getenv("NO_COLOR");
+  if (style == Style::kPlain || (no_color && *no_color) || !IsTerminal(stream)) return Printable(text);
+  constexpr std::string_view kCodes[] = {"", "1", "32", "33", "31"};
+  return StrCat("\x1b[", kCodes[static_cast<int>(style)], "m", Printable(text), "\x1b[0m");
+}
+
+void WriteToStderr(const std::string& text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+bool StartsCharacter(char byte) { return (byte & 0xC0) != 0x80; }
+
+size_t WidthOf(std::string_view text) { return std::ranges::count_if(text, StartsCharacter); }
+
+// Keeps both ends: a message starts with the file and ends with the cause.
+std::string Shortened(std::string_view text, size_t limit) {
+  if (text.size() <= limit) return std::string(text);
+  size_t head = limit / 2 - 2;
+  size_t tail = text.size() - head;
+  while (head > 0 && !StartsCharacter(text[head])) --head;
+  while (tail < text.size() && !StartsCharacter(text[tail])) ++tail;
+  return StrCat(text.substr(0, head), "...", text.substr(tail));
+}
+
+std::string ThreeDigits(double value) {
+  return FixedText(value, value >= 99.95 ? 0 : value >= 9.995 ? 1 : 2);
+}
+
+std::string ScaledText(std::optional<double> amount, double base, std::span<const std::string_view> units) {
+  if (!amount) return "-";
+  size_t unit = 0;
+  for (; *amount >= base && unit + 1 < units.size(); ++unit) *amount /= base;
+  return StrCat(unit == 0 ? FixedText(amount, 0) : ThreeDigits(*amount), units[unit]);
+}
+
+}  // namespace
+
+void Print(std::string_view text) {
+  const bool written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size();
+  if ((!written || std::fflush(stdout) != 0) && errno != EPIPE) {
+    Fail(ErrorKind::kOutput, "cannot write to standard output: ", std::strerror(errno));
+  }
+}
+
+void PrintNote(std::string_view text) { WriteToStderr(StrCat("graphweld: ", Printable(text), "\n")); }
+
+void PrintError(std::string_view message) {
+  constexpr int kMaxLines = 4;
+  constexpr size_t kMaxLineBytes = 600;
+  std::string text = StrCat("graphweld: ", StyledFor(stderr, "error:", Style::kBad), " ");
+  for (int line = 0; line < kMaxLines && !message.empty(); ++line) {
+    const size_t end = std::min(message.find('\n'), message.size());
+    text += Printable(Shortened(message.substr(0, end), kMaxLineBytes)) + "\n";
+    message.remove_prefix(std::min(end + 1, message.size()));
+  }
+  WriteToStderr(text);
+}
+
+std::string Printable(std::string_view text) {
+  std::string result(text);
+  std::ranges::replace(result, '\n', ' ');
+  std::ranges::replace_if(result, [](unsigned char byte) { return byte < 0x20 || byte == 0x7F; }, '?');
+  return result;
+}
+
+std::string Styled(std::string_view text, Style style) { return StyledFor(stdout, text, style); }
+
+std::string FixedText(std::optional<double> value, int decimals) {
+  if (!value) return "-";
+  char digits[400];
+  std::snprintf(digits, sizeof digits, "%.*f", decimals, *value);
+  return digits;
+}
+
+std::string CountText(std::optional<double> count) {
+  std::string text = FixedText(count, 0);
+  const int first_digit = text.starts_with('-') ? 1 : 0;
+  for (int at = static_cast<int>(text.size()) - 3; at > first_digit; at -= 3) text.insert(at, ",");
+  return text;
+}
+
+std::string BytesText(std::optional<double> bytes) {
+  constexpr std::string_view kUnits[] = {" B", " KiB", " MiB", " GiB", " TiB"};
+  return ScaledText(bytes, 1024, kUnits);
+}
+
+std::string FlopsText(std::optional<double> flops) {
+  constexpr std::string_view kUnits[] = {"", " k", " M", " G", " T", " P"};
+  return ScaledText(flops, 1000, kUnits);
+}
+
+std::string MillisecondsText(std::optional<double> ms) {
+  if (!ms) return "-";
+  return (*ms < 0.01 ? FixedText(ms, 5) : *ms < 1 ? FixedText(ms, 3) : ThreeDigits(*ms)) + " ms";
+}
+
+std::string PercentText(std::optional<double> share) {
+  return share ? FixedText(*share * 100, 1) + "%" : "-";
+}
+
+std::string RatioText(std::optional<double> ratio) { return ratio ? FixedText(ratio, 2) + "x" : "-"; }
+
+Table::Table(std::vector<std::string> headings) {
+  for (std::string& heading : headings) {
+    right_aligned_.push_back(heading.starts_with('>'));
+    if (right_aligned_.back()) heading.erase(0, 1);
+  }
+  AddRow(std::move(headings));
+}
+
+void Table::AddRow(std::vector<std::string> cells) {
+  cells.resize(right_aligned_.size());
+  rows_.push_back(std::move(cells));
+}
+
+std::string Table::Text() const {
+  std::vector<size_t> widths(right_aligned_.size());
+  for (const auto& row : rows_) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], WidthOf(row[i]));
+  }
+  std::string text;
+  for (const auto& row : rows_) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - WidthOf(row[i]), ' ');
+      line += (right_aligned_[i] ? padding + row[i] : row[i] + padding) + "  ";
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    if (!line.empty()) text += Styled(line, &row == &rows_.front() ? Style::kHeading : Style::kPlain) + "\n";
+  }
+  return text;
+}
+
+Progress::Progress(bool quiet) : enabled_(!quiet && IsTerminal(stderr)) {}
+
+void Progress::Show(std::string_view activity, int64_t done, int64_t total) {
+  if (!enabled_) return;
+  constexpr int64_t kBarWidth = 24;
+  std::string line;
+  if (total > 0) {
+    const int64_t filled = std::clamp<int64_t>(done * kBarWidth / total, 0, kBarWidth);
+    line = StrCat("[", std::string(filled, '='), std::string(kBarWidth - filled, ' '), "] ", done, "/", total,
+                  " ");
+  }
+  line += Printable(activity);
+  // A line that wraps cannot be wiped.
+  winsize window{};
+  const size_t columns =
+      ioctl(fileno(stderr), TIOCGWINSZ, &window) == 0 && window.ws_col > 8 ? window.ws_col : 80;
+  WriteToStderr(StrCat("\r", Shortened(line, columns - 1), "\x1b[K"));
+  visible_ = true;
+}
+
+void Progress::Clear() {
+  if (std::exchange(visible_, false)) std::fputs("\r\x1b[K", stderr);
+}
+
+}  // namespace graphweld
