@@ -1,0 +1,16 @@
+// The families of operators. Each is defined in the file of its name, and listed in ops/table.cc.
+#pragma once
+
+#include <span>
+
+#include "ops/operator.h"
+
+namespace graphweld {
+
+using OperatorFamily = std::span<const Operator>;
+
+// Operators on tensors of any meaning.
+
+// Operators of neural networks, control flow and the rest.
+
+}  // namespace graphweld
