@@ -1,6 +1,6 @@
 // The GEMM's speed as a share of the core's multiply-add peak, measured in the same run.
 //
-//   gemm_benchmark [ROWS DEPTH COLUMNS [BLOCK_DEPTH BLOCK_KILOBYTES]]
+//   [GRAPHWELD_TARGET=AVX2] gemm_benchmark [ROWS DEPTH COLUMNS [BLOCK_DEPTH BLOCK_KILOBYTES]]
 //
 // "Cached" repeats one product. "Streamed" goes round 128 MB of weights, as the layers of a model do.
 #include <sys/mman.h>
@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "kernels/gemm.h"
@@ -65,8 +66,16 @@ double Measure(const GemmKernels& kernels, const Product& product, const float* 
   return rates[rates.size() / 2];
 }
 
+Target ChosenTarget() {
+  const char* name = std::getenv("GRAPHWELD_TARGET");
+  if (name == nullptr) return BestTarget();
+  const std::optional<Target> target = TargetNamed(name);
+  Require(target && IsSupported(*target), "GRAPHWELD_TARGET names no target that runs here");
+  return *target;
+}
+
 void Report(const std::vector<Product>& products) {
-  const Target target = BestTarget();
+  const Target target = ChosenTarget();
   const GemmKernels& kernels = GemmKernelsFor(target);
   const Buffer weights = Filled(kStreamedFloats);
   std::printf("%s, %.1f GB/s from memory\n", TargetName(target).data(), MeasureBandwidth(target));
