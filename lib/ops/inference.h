@@ -2,13 +2,20 @@
 // stored value_info is trusted only for the element types of opaque operators.
 #pragma once
 
+#include <vector>
+
 #include "graph/graph.h"
 
 namespace graphweld {
 
+// What the node's operator makes of its inputs' types. Throws kInput when the node cannot run.
+std::vector<Type> OutputTypes(const Node& node);
+
 // Sets the types of the node's outputs, and those inside its subgraphs. A dimension that stays unknown keeps
 // its identity. Returns whether a type changed. Throws kInput when the node cannot run.
 bool InferNode(Node& node);
+// The same, but a node that cannot run keeps what was known.
+bool TryInferNode(Node& node);
 
 // Infers every value. A node that cannot run gets unknown outputs: it may lie in a branch that is never
 // taken. A symbolic input dimension is taken to be at least 1, unless it is the axis along which the input is

@@ -52,7 +52,7 @@ class Builder {
   void ReplaceNode(Node& old, std::span<Value* const> replacements);
 
  private:
-  void Check(Node& node);
+  Node* AddChecked(NodeSpec spec);
 
   Editor& editor_;
   Node& anchor_;

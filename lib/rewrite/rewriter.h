@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -53,19 +54,37 @@ class Rewriter {
   // that it makes, until none is left. Each rewrite must lower a cost, so that this ends.
   void ForEachNode(const std::function<void(Node&)>& visit);
 
+  // A rewrite may make more known about the values after it. ForEachNode infers them again on its way; this
+  // does so for all. Until then their types are still true.
+  void RefreshTypes();
+
   const std::vector<Rewrite>& log() const { return log_; }
   // Names of rewrites that went on firing without end, as rules that undo each other do, and were stopped.
   const std::set<std::string>& runaways() const { return runaways_; }
 
  private:
-  void Record(const std::string& name, std::string site, const Change& change);
+  struct NodeState {
+    int generation = 0;  // How many rewrites in a row, each on the products of the last, led to the node.
+    int maker = -1;      // The last of them, in the log.
+    bool stale = false;  // An input's type has changed since the node was inferred.
+    bool queued = false;
+  };
+
+  NodeState& StateOf(const Node& node);
+  void Record(const std::string& name, std::string site, Node& anchor, const Change& change);
+  void DetectRunaway(const std::string& name, Node& anchor, const Change& change);
+  void MarkStale(Node& node);
+  void Refresh(Node& node);
   void Revisit(const Change& change);
 
   Model& model_;
   RewriteLimits limits_;
   std::vector<Rewrite> log_;
   std::set<std::string> runaways_;
-  std::vector<int> generation_;  // By node id: how many rewrites in a row led to it.
+  std::map<std::string, int64_t> counts_;  // Of rewrites, by name.
+  int64_t count_limit_;
+  std::vector<NodeState> states_;  // By node id.
+  bool any_stale_ = false;
   std::vector<Node*> touched_;
 };
 

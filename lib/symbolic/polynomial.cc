@@ -5,6 +5,7 @@
 #include <atomic>
 
 #include "support/text.h"
+#include "symbolic/unknowns.h"
 
 namespace graphweld {
 namespace {
@@ -12,6 +13,8 @@ namespace {
 // Bounds the cost of every operation, however long the chain of nodes that builds an expression.
 constexpr int kMaxWeight = 96;
 constexpr Interval kEverything;
+
+std::atomic<int64_t> last_unknown_id = 0;
 
 using Wide = __int128;
 
@@ -91,8 +94,8 @@ Expr Polynomial::Make(std::vector<Term> terms) {
       range = Multiply(range, atom->range);
       result.hash = Mix(result.hash, HashAtom(*atom));
       result.weight += 1 + WeightOf(atom->left) + WeightOf(atom->right);
-      result.has_unknown |=
-          atom->kind == Atom::kUnknown || atom->left.HasUnknown() || atom->right.HasUnknown();
+      result.newest_unknown = std::max(
+          {result.newest_unknown, atom->id, NewestUnknownOf(atom->left), NewestUnknownOf(atom->right)});
     }
     result.range = Add(result.range, range);
   }
@@ -124,8 +127,13 @@ Expr Expr::Symbol(const std::string& name, int64_t lowest) {
 }
 
 Expr Expr::Unknown(Interval range) {
-  static std::atomic<int64_t> count = 0;
-  return Polynomial::Make(Atom{.kind = Atom::kUnknown, .range = range, .id = ++count});
+  return Polynomial::Make(Atom{.kind = Atom::kUnknown, .range = range, .id = ++last_unknown_id});
+}
+
+UnknownsSince::UnknownsSince() : last_id_(last_unknown_id) {}
+
+bool UnknownsSince::AppearIn(const Expr& expression) const {
+  return Polynomial::NewestUnknownOf(expression) > last_id_;
 }
 
 std::string Expr::symbol() const {
@@ -133,7 +141,7 @@ std::string Expr::symbol() const {
   return atom ? atom->name : "";
 }
 
-bool Expr::HasUnknown() const { return polynomial_ && polynomial_->has_unknown; }
+bool Expr::HasUnknown() const { return Polynomial::NewestUnknownOf(*this) != 0; }
 Interval Expr::Range() const { return polynomial_ ? polynomial_->range : Interval{constant_, constant_}; }
 uint64_t Expr::Hash() const { return polynomial_ ? polynomial_->hash : Mix(1, constant_); }
 

@@ -30,14 +30,17 @@ struct Polynomial {
   std::vector<Term> terms;  // Sorted, the constant term last; no coefficient is zero.
   Interval range;
   uint64_t hash = 0;
-  int weight = 0;  // Atoms, nested ones included.
-  bool has_unknown = false;
+  int weight = 0;              // Atoms, nested ones included.
+  int64_t newest_unknown = 0;  // Its id; 0 without any.
 
   static Expr Make(std::vector<Term> terms);  // In any order.
   static Expr Make(Atom atom);
   static std::vector<Term> TermsOf(const Expr& expression);
   static int WeightOf(const Expr& expression) {
     return expression.polynomial_ ? expression.polynomial_->weight : 0;
+  }
+  static int64_t NewestUnknownOf(const Expr& expression) {
+    return expression.polynomial_ ? expression.polynomial_->newest_unknown : 0;
   }
   // The atom, when the expression is nothing else and is of this kind.
   static const Atom* AsAtom(const Expr& expression, Atom::Kind kind);

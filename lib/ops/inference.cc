@@ -1,0 +1,225 @@
+#include "ops/inference.h"
+
+#include <algorithm>
+
+#include "graph/traversal.h"
+#include "ops/operator.h"
+#include "ops/schema.h"
+#include "support/error.h"
+#include "symbolic/unknowns.h"
+
+namespace graphweld {
+namespace {
+
+Type WithoutShape(const Type& declared) { return {.kind = declared.kind, .element = declared.element}; }
+
+// Forgets what was known: the graph's inputs may have other types than before.
+void InferGraph(const Graph& graph) {
+  for (Value* value : graph.opaque_values) value->type = {.kind = TypeKind::kOther};
+  for (Node* node : SortedNodes(graph)) {
+    for (Value* output : node->outputs) {
+      if (output) output->type = {};
+    }
+    TryInferNode(*node);
+  }
+}
+
+void InferSubgraphsAlone(const Node& node) {
+  for (Graph* body : node.Subgraphs()) {
+    for (Value* input : body->inputs) input->type = WithoutShape(input->declared);
+    InferGraph(*body);
+  }
+}
+
+// ONNX's inference only adds to the operator's own, so its complaints count only where there is no other.
+void CompleteWithOnnx(const Node& node, bool alone, std::vector<Type>& types) {
+  const auto is_open = [&](size_t i) {
+    return node.outputs[i] && !types[i].shape &&
+           (types[i].is_tensor() || types[i].kind == TypeKind::kUnknown);
+  };
+  bool any_open = false;
+  for (size_t i = 0; i < types.size(); ++i) any_open |= is_open(i);
+  if (!any_open || !node.Subgraphs().empty()) return;
+  try {
+    const std::vector<Type> theirs = InferWithOnnx(node);
+    for (size_t i = 0; i < types.size(); ++i) {
+      if (is_open(i) && theirs[i].kind != TypeKind::kUnknown) types[i] = theirs[i];
+    }
+  } catch (const Error&) {
+    if (alone) throw;
+  }
+}
+
+void Normalize(const Node& node, Type& type) {
+  if (type.shape) {
+    if (type.rank() > kMaxRank) Fail(ErrorKind::kLimit, node.op, " gives a rank above ", kMaxRank);
+    for (const Expr& dim : *type.shape)
+      Require(dim.Range().high >= 0, node.op, " gives a negative dimension");
+  }
+  if (!type.elements) return;
+  const bool trackable = IsInteger(type.element) || type.element == ElementType::kBool;
+  const int64_t count = std::ssize(*type.elements);
+  if (!trackable || count > kMaxTrackedElements || type.StaticSize() != count) type.elements.reset();
+}
+
+// Both lists describe one value. Where inference only made up an unknown, the earlier expression stays, since
+// other values' types refer to it.
+void KeepEarlier(std::optional<Shape>& inferred, const std::optional<Shape>& earlier,
+                 const UnknownsSince& fresh) {
+  if (!inferred) inferred = earlier;
+  if (!earlier || earlier->size() != inferred->size()) return;
+  for (size_t i = 0; i < earlier->size(); ++i) {
+    Expr& expression = (*inferred)[i];
+    if (fresh.AppearIn(expression) || (expression.HasUnknown() && !(*earlier)[i].HasUnknown()))
+      expression = (*earlier)[i];
+  }
+}
+
+// A cache starts empty. It shows as an input that is only moved about before it is concatenated.
+std::vector<Expr> CacheLengths(const Model& model) {
+  std::vector<Expr> lengths;
+  std::vector<bool> moved_input(model.value_count());
+  for (const Value* input : model.graph().inputs) moved_input[input->id] = true;
+  const auto note = [&](const Value* value, int64_t axis) {
+    if (!value || !moved_input[value->id] || axis < -value->type.rank() || axis >= value->type.rank()) return;
+    const Expr& length = value->type.dim(axis);
+    if (!length.is_constant() && std::ranges::find(lengths, length) == lengths.end())
+      lengths.push_back(length);
+  };
+  for (const Node* node : AllNodes(model.graph())) {
+    if (node->Is("Concat")) {
+      for (const Value* input : node->inputs) note(input, Op(*node).FindInt("axis").value_or(0));
+    } else if (node->Is("Attention")) {
+      note(node->input(Op(*node).InputIndex("past_key")), 2);
+      note(node->input(Op(*node).InputIndex("past_value")), 2);
+    } else if (node->input(0) && moved_input[node->input(0)->id] &&
+               (HasTrait(*node, kMovement) || HasTrait(*node, kView) || node->Is("Cast"))) {
+      for (const Value* output : node->outputs) {
+        if (output) moved_input[output->id] = true;
+      }
+    }
+  }
+  return lengths;
+}
+
+// Gives the inputs' open dimensions that `selects` a lowest size. Returns whether there were any.
+bool BoundInputs(Model& model, int64_t lowest, const std::function<bool(const Expr&)>& selects) {
+  bool any = false;
+  for (Value* input : model.graph().inputs) {
+    if (!input->type.shape) continue;
+    for (Expr& dim : *input->type.shape) {
+      if (dim.is_constant() || !selects(dim)) continue;
+      dim =
+          dim.symbol().empty() ? Expr::Unknown({lowest, kMaxDimension}) : Expr::Symbol(dim.symbol(), lowest);
+      any = true;
+    }
+  }
+  return any;
+}
+
+void ValidateNodes(const Model& model, const Graph& graph) {
+  for (Node* node : AllNodes(graph)) {
+    if (model.FindFunction(*node)) {
+      if (node->domain.empty()) node->opset = 0;
+    } else if (node->is_standard() && !FindSchema(node->op, node->opset)) {
+      node->opset = 0;  // Some runtimes put their own operators into the default domain. They are opaque.
+    } else if (node->is_standard()) {
+      const std::string why = SchemaViolation(*node);
+      if (!why.empty()) Fail(ErrorKind::kInput, "node '", node->Label(), "': ", why);
+    }
+  }
+}
+
+}  // namespace
+
+const Type& Inference::input(int index) const {
+  static const Type unknown;
+  return HasInput(index) ? node().inputs[index]->type : unknown;
+}
+
+void Inference::Set(int index, Type type) {
+  if (HasOutput(index)) outputs_[index] = std::move(type);
+}
+
+void Inference::Set(int index, ElementType element, std::optional<Shape> shape) {
+  Set(index, Type::OfTensor(element, std::move(shape)));
+}
+
+void Inference::InferSubgraph(Graph& body, std::span<const Type> input_types) const {
+  Require(body.inputs.size() == input_types.size(), "the body of ", node().op, " has ", body.inputs.size(),
+          " inputs but is given ", input_types.size());
+  for (size_t i = 0; i < input_types.size(); ++i) {
+    Value& input = *body.inputs[i];
+    input.type = input_types[i].kind == TypeKind::kUnknown ? WithoutShape(input.declared) : input_types[i];
+  }
+  InferGraph(body);
+}
+
+std::vector<Type> OutputTypes(const Node& node) {
+  const Operator* entry = FindOperator(node);
+  const bool has_own = entry && entry->infer;
+  Inference inference(node);
+  if (has_own) {
+    entry->infer(inference);
+  } else {
+    InferSubgraphsAlone(node);
+  }
+  std::vector<Type>& types = inference.outputs();
+  if (node.is_standard()) CompleteWithOnnx(node, !has_own, types);
+  for (size_t i = 0; i < types.size(); ++i) {
+    if (!entry && node.outputs[i] && types[i].kind == TypeKind::kUnknown)
+      types[i] = WithoutShape(node.outputs[i]->declared);
+    Normalize(node, types[i]);
+  }
+  return std::move(types);
+}
+
+bool InferNode(Node& node) {
+  const UnknownsSince fresh;
+  std::vector<Type> types = OutputTypes(node);
+  bool changed = false;
+  for (size_t i = 0; i < types.size(); ++i) {
+    Value* output = node.outputs[i];
+    if (!output || types[i].kind == TypeKind::kUnknown) continue;
+    KeepEarlier(types[i].shape, output->type.shape, fresh);
+    if (types[i].elements) KeepEarlier(types[i].elements, output->type.elements, fresh);
+    changed |= types[i] != output->type;
+    output->type = std::move(types[i]);
+  }
+  return changed;
+}
+
+bool TryInferNode(Node& node) {
+  try {
+    return InferNode(node);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kInternal) throw;
+    InferSubgraphsAlone(node);  // They may have been left with the types of a guess.
+    return false;
+  }
+}
+
+void InferModel(Model& model) {
+  for (Value* input : model.graph().inputs) {
+    input->type = input->declared;
+    input->type.elements.reset();
+  }
+  const bool dynamic = BoundInputs(model, 1, [](const Expr&) { return true; });
+  InferGraph(model.graph());
+  if (!dynamic) return;
+  const std::vector<Expr> lengths = CacheLengths(model);
+  if (BoundInputs(model, 0,
+                  [&](const Expr& dim) { return std::ranges::find(lengths, dim) != lengths.end(); })) {
+    InferGraph(model.graph());
+  }
+}
+
+void ValidateModel(Model& model) {
+  // Inference relies on the counts and attributes; the operands' types can be checked only after it.
+  for (const Function& function : model.functions) ValidateNodes(model, *function.body);
+  ValidateNodes(model, model.graph());
+  InferModel(model);
+  ValidateNodes(model, model.graph());
+}
+
+}  // namespace graphweld

@@ -1,0 +1,178 @@
+#include "rewrite/rewriter.h"
+
+#include <algorithm>
+#include <random>
+#include <utility>
+
+#include "graph/traversal.h"
+#include "ops/inference.h"
+#include "ops/operator.h"
+#include "ops/schema.h"
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+// Honest rewrites keep consuming older nodes. This many in a row on their own products go round in a circle.
+constexpr int kMaxGeneration = 40;
+// A rule that multiplies nodes would fill the memory before that; its count gives it away.
+constexpr int64_t kRewritesPerNode = 16, kSpareRewrites = 4096;
+// The readers of a busier value wait for the next round, so that a rewrite costs the same on any fan-out.
+constexpr size_t kMaxRevisitedReaders = 8;
+
+// Returns why the rewrite is refused; empty when it is ready to be committed.
+std::string Build(Editor& editor, Node& anchor, const std::function<void(Builder&)>& build) {
+  try {
+    Builder builder(editor, anchor);
+    build(builder);
+  } catch (const Refusal& refusal) {
+    return refusal.reason.empty() ? "refused" : refusal.reason;
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kInternal || error.kind() == ErrorKind::kUsage) throw;
+    return error.what();
+  }
+  const Change& change = editor.pending();
+  if (change.modified.empty() && change.erased.empty()) return "nothing changes";
+  const bool anchor_modified =
+      anchor.alive && std::ranges::find(change.modified, &anchor) != change.modified.end();
+  return anchor_modified ? SchemaViolation(anchor) : "";
+}
+
+// The node that now does the work of the erased ones, if any does.
+Node* FusedNode(const Model& model, Node& anchor, const Change& change) {
+  if (!anchor.Subgraphs().empty() || model.FindFunction(anchor)) return nullptr;  // Inlining fuses nothing.
+  Node* best = nullptr;
+  const auto weight = [](const Node& node) {
+    return HasTrait(node, kView) ? 0 : HasTrait(node, kMovement) ? 1 : HasTrait(node, kElementwise) ? 2 : 3;
+  };
+  for (Node* node : change.added) {
+    if (node->op != "Identity" && (!best || weight(*node) >= weight(*best))) best = node;
+  }
+  if (best) return best;
+  return anchor.alive && std::ranges::find(change.modified, &anchor) != change.modified.end() ? &anchor
+                                                                                              : nullptr;
+}
+
+}  // namespace
+
+Rewriter::Rewriter(Model& model, RewriteLimits limits)
+    : model_(model),
+      limits_(std::move(limits)),
+      count_limit_(std::min<int64_t>(CountOperations(model), kMaxDimension) * kRewritesPerNode +
+                   kSpareRewrites) {}
+
+Rewriter::NodeState& Rewriter::StateOf(const Node& node) {
+  if (node.id >= std::ssize(states_)) states_.resize(model_.node_count());
+  return states_[node.id];
+}
+
+bool Rewriter::Apply(const std::string& name, Node& anchor, const std::function<void(Builder&)>& build) {
+  const bool capped = limits_.max_rewrites >= 0 && std::ssize(log_) >= limits_.max_rewrites;
+  if (capped || !anchor.alive || limits_.skipped_names.contains(name) || runaways_.contains(name))
+    return false;
+  std::string site = StrCat(name, " at ", anchor.Label());
+  if (limits_.skipped_sites.contains(site)) return false;
+  Editor editor(model_);
+  if (!Build(editor, anchor, build).empty()) return false;
+  const Change change = editor.Commit();
+  DetectRunaway(name, anchor, change);
+  Record(name, std::move(site), anchor, change);
+  for (Node* node : change.modified) MarkStale(*node);
+  Refresh(anchor);
+  Revisit(change);
+  return true;
+}
+
+std::string Rewriter::Probe(Node& anchor, const std::function<void(Builder&)>& build) {
+  Editor editor(model_);
+  return Build(editor, anchor, build);
+}
+
+void Rewriter::DetectRunaway(const std::string& name, Node& anchor, const Change& change) {
+  const NodeState before = StateOf(anchor);
+  int generation = before.generation;
+  for (const Node* node : change.erased) generation = std::min(generation, StateOf(*node).generation);
+  const auto mark = [&](const Node& node) {
+    StateOf(node).generation = generation + 1;
+    StateOf(node).maker = static_cast<int>(log_.size());
+  };
+  for (const Node* node : change.added) mark(*node);
+  if (!change.added.empty()) mark(anchor);
+  if (generation >= kMaxGeneration || ++counts_[name] > count_limit_) {
+    runaways_.insert(name);
+    if (before.maker >= 0) runaways_.insert(log_[before.maker].name);
+  }
+}
+
+void Rewriter::Record(const std::string& name, std::string site, Node& anchor, const Change& change) {
+  Rewrite& rewrite = log_.emplace_back(Rewrite{name, std::move(site)});
+  Node* fused = FusedNode(model_, anchor, change);
+  for (const Node* node : change.erased) {
+    rewrite.erased.push_back(node->id);
+    const bool shape_arithmetic = node->output() && node->output()->type.elements;
+    if (fused && !shape_arithmetic) fused->absorbed.push_back(node->id);
+  }
+  for (const Node* node : change.added) rewrite.added.push_back(node->id);
+}
+
+void Rewriter::MarkStale(Node& node) {
+  Node* reader = node.is_sink() ? node.graph->owner : &node;
+  if (!reader) return;
+  StateOf(*reader).stale = true;
+  any_stale_ = true;
+}
+
+void Rewriter::Refresh(Node& node) {
+  if (!node.alive || !std::exchange(StateOf(node).stale, false) || !TryInferNode(node)) return;
+  for (const Value* output : node.outputs) {
+    if (!output) continue;
+    for (const Use& use : output->uses) MarkStale(*use.node);
+  }
+}
+
+void Rewriter::RefreshTypes() {
+  touched_.clear();
+  if (!any_stale_) return;
+  for (Node* node : AllNodes(model_.graph())) Refresh(*node);
+  any_stale_ = false;
+}
+
+void Rewriter::Revisit(const Change& change) {
+  const auto readers = [&](const Value* value) {
+    if (!value || value->uses.size() > kMaxRevisitedReaders) return;
+    for (const Use& use : value->uses) touched_.push_back(use.node);
+  };
+  for (const std::vector<Node*>* nodes : {&change.added, &change.modified}) {
+    for (Node* node : *nodes) {
+      touched_.push_back(node);
+      if (node->outputs.size() <= kMaxRevisitedReaders) std::ranges::for_each(node->outputs, readers);
+    }
+  }
+  for (const Value* value : change.released) {
+    if (value->uses.size() == 1 && !value->is_constant()) readers(value);  // It no longer escapes a match.
+  }
+}
+
+void Rewriter::ForEachNode(const std::function<void(Node&)>& visit) {
+  if (limits_.shuffle_seed) RefreshTypes();
+  std::vector<Node*> stack = AllNodes(model_.graph());
+  std::ranges::reverse(stack);
+  if (limits_.shuffle_seed) std::ranges::shuffle(stack, std::mt19937_64(limits_.shuffle_seed + log_.size()));
+  for (const Node* node : stack) StateOf(*node).queued = true;
+  touched_.clear();
+  while (!stack.empty()) {
+    Node& node = *stack.back();
+    stack.pop_back();
+    StateOf(node).queued = false;
+    Refresh(node);
+    if (node.alive) visit(node);
+    // What a rewrite made comes next, before the nodes that read it.
+    for (; !touched_.empty(); touched_.pop_back()) {
+      Node* next = touched_.back();
+      if (next->alive && !next->is_sink() && !std::exchange(StateOf(*next).queued, true))
+        stack.push_back(next);
+    }
+  }
+}
+
+}  // namespace graphweld
