@@ -5,6 +5,7 @@
 
 #include "graph/traversal.h"
 #include "ops/families.h"
+#include "support/error.h"
 
 namespace graphweld {
 namespace {
