@@ -12,5 +12,11 @@ using OperatorFamily = std::span<const Operator>;
 // Operators on tensors of any meaning.
 
 // Operators of neural networks, control flow and the rest.
+OperatorFamily MatrixOperators();
+OperatorFamily EinsumOperators();
+OperatorFamily ConvolutionOperators();
+OperatorFamily PoolingOperators();
+OperatorFamily ResizeOperators();
+OperatorFamily NormalizationOperators();
 
 }  // namespace graphweld

@@ -17,6 +17,8 @@ Table MakeTable() {
       // Operators on tensors of any meaning.
 
       // Operators of neural networks, control flow and the rest.
+      MatrixOperators(),  EinsumOperators(), ConvolutionOperators(),
+      PoolingOperators(), ResizeOperators(), NormalizationOperators(),
   };
   Table table;
   for (OperatorFamily family : families) {

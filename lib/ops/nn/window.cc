@@ -107,7 +107,7 @@ void RequireWindowFits(const Expr& input, const Expr& output) {
 }
 
 Dims KernelOf(const Op& op, const Dims& input, const Dims& weights) {
-  const Dims stated = op.FindInts("kernel_shape").value_or(Dims{});
+  const Dims stated = op.FindInts(op.node().op == "Col2Im" ? "block_shape" : "kernel_shape").value_or(Dims{});
   if (weights.empty()) return stated;
   Require(weights.size() == input.size(), "the weights ", ListText(weights), " do not fit the input ",
           ListText(input));
