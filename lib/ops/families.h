@@ -10,6 +10,18 @@ namespace graphweld {
 using OperatorFamily = std::span<const Operator>;
 
 // Operators on tensors of any meaning.
+OperatorFamily UnaryOperators();
+OperatorFamily BinaryOperators();
+OperatorFamily LogicOperators();
+OperatorFamily CastOperators();
+OperatorFamily ShapeOperators();
+OperatorFamily MovementOperators();
+OperatorFamily PaddingOperators();
+OperatorFamily IndexingOperators();
+OperatorFamily SelectionOperators();
+OperatorFamily ReductionOperators();
+OperatorFamily GeneratorOperators();
+OperatorFamily RandomOperators();
 
 // Operators of neural networks, control flow and the rest.
 OperatorFamily MatrixOperators();

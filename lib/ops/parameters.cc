@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/tracking.h"
 #include "support/error.h"
 
 namespace graphweld {
@@ -130,6 +131,26 @@ std::optional<std::vector<bool>> ReducedAxesOf(const Op& reduction, int rank) {
   if (axes->empty())
     return std::vector<bool>(rank, reduction.FindInt("noop_with_empty_axes").value_or(0) == 0);
   return AxisMask(*axes, rank);
+}
+
+std::optional<Shape> ReducedShapeOf(const Op& reduction, const std::optional<Shape>& operand) {
+  if (!operand) return std::nullopt;
+  const int rank = static_cast<int>(operand->size());
+  const bool keep = reduction.Int("keepdims") != 0;
+  const auto reduced = ReducedAxesOf(reduction, rank);
+  if (!reduced) return keep ? UnknownShape(rank) : std::nullopt;
+  Shape shape;
+  for (int i = 0; i < rank; ++i)
+    if (keep || !(*reduced)[i]) shape.push_back((*reduced)[i] ? 1 : (*operand)[i]);
+  return shape;
+}
+
+ElementType DataTypeOf(const Op& op, ElementType otherwise) {
+  const std::optional<int64_t> number = op.FindInt("dtype");
+  if (!number) return otherwise;
+  const std::optional<ElementType> type = ElementTypeFromNumber(*number);
+  Require(type.has_value(), "dtype is ", *number, ", which names no element type");
+  return *type;
 }
 
 }  // namespace graphweld

@@ -37,5 +37,10 @@ std::optional<std::vector<Expr>> PadsOf(const Op& pad, int rank);
 
 // Reduce*, ArgMax and ArgMin: for each axis, whether it is reduced.
 std::optional<std::vector<bool>> ReducedAxesOf(const Op& reduction, int rank);
+// The shape of their result.
+std::optional<Shape> ReducedShapeOf(const Op& reduction, const std::optional<Shape>& operand);
+
+// The element type that the attribute `dtype` names, if there is one.
+ElementType DataTypeOf(const Op& op, ElementType otherwise);
 
 }  // namespace graphweld

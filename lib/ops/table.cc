@@ -15,10 +15,26 @@ using Table = std::unordered_map<std::string_view, const Operator*>;
 Table MakeTable() {
   const std::initializer_list<OperatorFamily> families = {
       // Operators on tensors of any meaning.
+      UnaryOperators(),
+      BinaryOperators(),
+      LogicOperators(),
+      CastOperators(),
+      ShapeOperators(),
+      MovementOperators(),
+      PaddingOperators(),
+      IndexingOperators(),
+      SelectionOperators(),
+      ReductionOperators(),
+      GeneratorOperators(),
+      RandomOperators(),
 
       // Operators of neural networks, control flow and the rest.
-      MatrixOperators(),  EinsumOperators(), ConvolutionOperators(),
-      PoolingOperators(), ResizeOperators(), NormalizationOperators(),
+      MatrixOperators(),
+      EinsumOperators(),
+      ConvolutionOperators(),
+      PoolingOperators(),
+      ResizeOperators(),
+      NormalizationOperators(),
   };
   Table table;
   for (OperatorFamily family : families) {

@@ -1,0 +1,85 @@
+#include "ops/tracking.h"
+
+#include <numeric>
+#include <utility>
+
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+constexpr Interval kUnbounded;
+
+Interval RangeOf(ElementType type) {
+  if (type == ElementType::kBool) return {0, 1};
+  const int bits = BitsOf(type);
+  if (bits == 64) return {IsUnsigned(type) ? 0 : kUnbounded.low, kUnbounded.high};
+  const int64_t count = int64_t{1} << bits;
+  return IsUnsigned(type) ? Interval{0, count - 1} : Interval{-count / 2, count / 2 - 1};
+}
+
+bool Fits(const Expr& value, ElementType type) {
+  const Interval range = value.Range(), room = RangeOf(type);
+  if (range.low >= room.low && range.high <= room.high) return true;
+  if (type != ElementType::kInt32 || range.low > room.high || range.high < room.low) return false;
+  // Data has values of either sign; what is made of dimensions alone has no unknown or is not negative.
+  return !value.HasUnknown() || range.low >= 0;
+}
+
+}  // namespace
+
+bool IsTrackable(const Type& type) {
+  if (!IsInteger(type.element) && type.element != ElementType::kBool) return false;
+  const std::optional<int64_t> size = type.StaticSize();
+  return size && *size >= 0 && *size <= kMaxTrackedElements;
+}
+
+Expr AnyValueOf(ElementType type) { return Expr::Unknown(RangeOf(type)); }
+
+std::optional<std::vector<Expr>> ElementsOf(const Type& type) {
+  if (type.elements || !IsTrackable(type)) return type.elements;
+  std::vector<Expr> elements(*type.StaticSize());
+  for (Expr& element : elements) element = AnyValueOf(type.element);
+  return elements;
+}
+
+Type WithElements(Type type, std::vector<Expr> elements) {
+  if (!IsTrackable(type) || type.StaticSize() != std::ssize(elements)) return type;
+  if (type.element == ElementType::kInt64) {
+    type.elements = std::move(elements);
+    return type;
+  }
+  for (Expr& element : elements)
+    if (!Fits(element, type.element)) element = AnyValueOf(type.element);
+  type.elements = std::move(elements);
+  return type;
+}
+
+Type Rearranged(const Type& source, Shape shape, const std::function<Tensor(const Tensor&)>& move) {
+  Type type = Type::OfTensor(source.element, std::move(shape));
+  if (!source.elements || !IsTrackable(type)) return type;
+  type.elements.emplace();
+  if (type.StaticSize() == 0) return type;
+  std::vector<int64_t> positions(source.elements->size());
+  std::iota(positions.begin(), positions.end(), 0);
+  const Tensor moved = move(Tensor::FromInts(ElementType::kInt64, *source.StaticDims(), positions));
+  for (int64_t position : moved.values<int64_t>()) type.elements->push_back((*source.elements)[position]);
+  return type;
+}
+
+std::optional<Shape> ShapeSpelledBy(const Type& operand) {
+  Require(operand.rank() <= 1, "a shape must be given as a list, not with rank ", operand.rank());
+  if (operand.elements) return operand.elements;
+  const int64_t length = operand.StaticSize().value_or(-1);
+  if (length > kMaxRank) Fail(ErrorKind::kLimit, "a rank of ", length, " is past the limit of ", kMaxRank);
+  return UnknownShape(static_cast<int>(length));
+}
+
+std::optional<Shape> UnknownShape(int rank) {
+  if (rank < 0) return std::nullopt;
+  Shape shape(rank);
+  for (Expr& dim : shape) dim = Expr::Unknown();
+  return shape;
+}
+
+}  // namespace graphweld
