@@ -1,0 +1,226 @@
+// A panel of B stays in L2 through the whole depth while the tiles of A pass by it, so C is written once.
+// Meanwhile the next panel is prefetched.
+#include "kernels/paired_gemm.h"
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/dispatch.h"
+#include "support/integers.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/paired_gemm.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/epilogue-inl.h"
+#include "kernels/lanes-inl.h"
+#include "kernels/math-inl.h"
+#include "kernels/paired_pack-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphweld::kernels::HWY_NAMESPACE {
+#if HWY_TARGET == HWY_AVX3
+namespace paired {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+constexpr int64_t kLanesOfTile = kHeight * kLanes;  // From one vector of a row of A to its next.
+
+// On Zen 4 the integer form is a load and nothing else, while vbroadcastss also takes a slot in a vector
+// unit.
+HWY_INLINE Floats Broadcast(const float& value) {
+  decltype(Floats::raw) raw;
+  asm volatile("vpbroadcastd %1, %0" : "=v"(raw) : "m"(value));
+  return Floats{raw};
+}
+
+// In program order, like Accumulate.
+HWY_INLINE Floats OrderedAdd(Floats a, Floats b) {
+  decltype(Floats::raw) raw;
+  asm volatile("vaddps %2, %1, %0" : "=v"(raw) : "v"(a.raw), "v"(b.raw));
+  return Floats{raw};
+}
+
+// May lie past its array, so not a pointer.
+template <int kLocality>
+HWY_INLINE void Prefetch(intptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     kLocality);  // NOLINT(performance-no-int-to-ptr)
+}
+
+struct Tile {
+  const float* a;
+  const float* panel;
+  int64_t depth;
+  int64_t row, rows;
+  int64_t column, columns;
+  intptr_t prefetch;       // The tile's share of the next panel,
+  intptr_t prefetch_step;  // and half the bytes of it for every three rows of B.
+};
+
+// Three terms of each sum.
+template <int kRows>
+HWY_INLINE void AddTriple(const float* a, const float* b, Floats (&sums)[kRows][kVectors]) {
+  Floats weights[3][kVectors];
+  HWY_UNROLL(6)
+  for (int i = 0; i < 3 * kVectors; ++i)
+    weights[i / kVectors][i % kVectors] = hn::Load(kFloats, b + i * kLanes);
+  HWY_UNROLL(8)
+  for (int r = 0; r < kRows; ++r) {
+    const Floats a0 = Broadcast(a[r * kLanes]), a1 = Broadcast(a[kLanesOfTile + r * kLanes]);
+    const Floats a2 = Broadcast(a[2 * kLanesOfTile + r * kLanes]);
+    HWY_UNROLL(2)
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats left = OrderedAdd(a0, weights[1][v]), right = OrderedAdd(a1, weights[0][v]);
+      sums[r][v] = Accumulate(left, right, Accumulate(a2, weights[2][v], sums[r][v]));
+    }
+  }
+}
+
+template <int kRows>
+HWY_INLINE void AddProducts(const Tile& tile, Floats (&sums)[kRows][kVectors]) {
+  const float *a = tile.a + kTileHeader, *b = tile.panel + 2 * kWidth;
+  const intptr_t step = tile.prefetch_step;
+  intptr_t next_b = tile.prefetch;
+  for (int64_t groups = tile.depth / kGroup; groups > 0; --groups, a += 3 * kLanesOfTile) {
+    // A group's first triple touches every line of it, so the next group is fetched along the way.
+    intptr_t next_a = reinterpret_cast<intptr_t>(a + 3 * kLanesOfTile);
+    HWY_UNROLL(1)
+    for (int64_t lane = 0; lane < kLanes; ++lane, b += 3 * kWidth, next_a += 3 * kCacheLine / 2) {
+      Prefetch<3>(next_a), Prefetch<3>(next_a + kCacheLine);
+      Prefetch<2>(next_b), Prefetch<2>(next_b + step);
+      next_b += 2 * step;
+      AddTriple(a + lane, b, sums);
+    }
+  }
+  for (int64_t k = 0; k < tile.depth % kGroup; ++k, b += kWidth) {
+    const float* const column = a + k / kLanes * kLanesOfTile + k % kLanes;
+    HWY_UNROLL(16)
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const int r = i / kVectors, v = i % kVectors;
+      sums[r][v] =
+          Accumulate(hn::Set(kFloats, column[r * kLanes]), hn::Load(kFloats, b + v * kLanes), sums[r][v]);
+    }
+  }
+}
+
+// Writes the products, before the scales of rows and columns, as [row][kWidth].
+template <int kRows>
+HWY_NOINLINE void MultiplyTile(const Tile& tile, float* products) {
+  Floats sums[kRows][kVectors];
+  HWY_UNROLL(16)
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const int r = i / kVectors, v = i % kVectors;
+    sums[r][v] =
+        hn::Add(hn::Set(kFloats, tile.a[kHeight + r]), hn::Load(kFloats, tile.panel + kWidth + v * kLanes));
+  }
+  AddProducts(tile, sums);
+  HWY_UNROLL(16)
+  for (int i = 0; i < kRows * kVectors; ++i)
+    hn::Store(sums[i / kVectors][i % kVectors], kFloats, products + i * kLanes);
+}
+
+// One vector of the product of a row that is stored as it came, with the weights as they came.
+HWY_NOINLINE Floats MultiplyOrdinarily(const Tile& tile, const float* row_scales, int64_t r, int64_t j) {
+  const Floats column_scales = hn::Load(kFloats, tile.panel + j);
+  Floats sum = hn::Zero(kFloats);
+  for (int64_t k = 0; k < tile.depth; ++k) {
+    const Floats scaled = hn::Load(kFloats, tile.panel + (2 + PlaceOfRow(k, tile.depth)) * kWidth + j);
+    const Floats weights = hn::Mul(hn::Mul(scaled, column_scales), hn::Set(kFloats, row_scales[k]));
+    sum = hn::MulAdd(hn::Set(kFloats, tile.a[PlaceInTile(k) + r * kLanes]), weights, sum);
+  }
+  return sum;
+}
+
+// Scales, bias, residual and clamp.
+HWY_INLINE void WriteTile(const PairedGemm& gemm, const Tile& tile, const float* products) {
+  const GemmEpilogue& epilogue = gemm.epilogue;
+  const Activation clamp = ClampOf(epilogue);
+  const Floats low = hn::Set(kFloats, clamp.alpha), high = hn::Set(kFloats, clamp.beta);
+  ForEachVector(tile.columns, [&](int64_t j, int64_t lanes) HWY_ATTR {
+    const int64_t column = tile.column + j, c_stride = gemm.c_stride,
+                  residual_stride = epilogue.residual_stride;
+    const Floats scales = hn::Load(kFloats, tile.panel + j);
+    const Floats bias = epilogue.bias ? LoadUpTo(epilogue.bias + column, lanes) : hn::Zero(kFloats);
+    const float* const residual =
+        epilogue.residual ? epilogue.residual + tile.row * residual_stride + column : nullptr;
+    float* const c = gemm.c + tile.row * c_stride + column;
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      Floats x = HWY_UNLIKELY(tile.a[r] == kOrdinaryRow)
+                     ? hn::Add(MultiplyOrdinarily(tile, gemm.b.data, r, j), bias)
+                     : hn::MulAdd(hn::Load(kFloats, products + r * kWidth + j),
+                                  hn::Mul(scales, hn::Set(kFloats, tile.a[r])), bias);
+      if (residual) x = hn::Add(x, LoadUpTo(residual + r * residual_stride, lanes));
+      StoreUpTo(AtMost(AtLeast(x, low), high), c + r * c_stride, lanes);
+    }
+  });
+}
+
+// The rows of C lie far apart, where the hardware does not foresee them.
+HWY_INLINE void PrefetchTile(const float* matrix, int64_t stride, const Tile& tile) {
+  if (!matrix) return;
+  for (int64_t row = tile.row; row < tile.row + tile.rows; ++row) {
+    const auto address = reinterpret_cast<intptr_t>(matrix + row * stride + tile.column);
+    Prefetch<2>(address), Prefetch<2>(address + kCacheLine);
+  }
+}
+
+void Multiply(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) {
+  static constexpr void (*kByRowPairs[])(const Tile&, float*) = {MultiplyTile<2>, MultiplyTile<4>,
+                                                                 MultiplyTile<6>, MultiplyTile<8>};
+  if (gemm.rows == 0) return;
+  const GemmEpilogue& epilogue = gemm.epilogue;
+  const int64_t depth = gemm.b.depth, tiles = CeilDiv(gemm.rows, kHeight);
+  HWY_ALIGN float products[kHeight * kWidth];
+  Tile tile = {.depth = depth,
+               .prefetch_step = std::min(kCacheLine, CeilDiv(3 * kWidth * sizeof(float), 2 * tiles))};
+  for (tile.column = column_begin; tile.column < column_end; tile.column += kWidth) {
+    tile.columns = std::min(kWidth, column_end - tile.column);
+    tile.panel = gemm.b.data + PanelOffset(depth, tile.column);
+    tile.prefetch = reinterpret_cast<intptr_t>(tile.panel + PanelSize(depth));
+    tile.a = gemm.packed_a;
+    for (tile.row = 0; tile.row < gemm.rows; tile.row += kHeight, tile.a += TileSize(depth)) {
+      tile.rows = std::min(kHeight, gemm.rows - tile.row);
+      PrefetchTile(gemm.c, gemm.c_stride, tile);
+      PrefetchTile(epilogue.residual, epilogue.residual_stride, tile);
+      kByRowPairs[(tile.rows - 1) / 2](tile, products);
+      WriteTile(gemm, tile, products);
+      if (NeedsFinish(epilogue)) {
+        FinishBlock(epilogue, gemm.c, gemm.c_stride,
+                    {tile.row, tile.row + tile.rows, tile.column, tile.column + tile.columns});
+      }
+      tile.prefetch += 2 * tile.prefetch_step * (PairedDepth(depth) / 3);
+    }
+  }
+}
+
+constexpr PairedGemmKernels kTable = {PackedSize, Pack, PackedRowsSize, PackRows, Multiply};
+
+}  // namespace
+}  // namespace paired
+
+constexpr const PairedGemmKernels* kPairedGemmKernels = &paired::kTable;
+#else
+constexpr const PairedGemmKernels* kPairedGemmKernels = nullptr;
+#endif
+}  // namespace graphweld::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graphweld::kernels {
+
+const PairedGemmKernels* PairedGemmKernelsFor(Target target) {
+  GRAPHWELD_RETURN_TABLE(target, kPairedGemmKernels);
+}
+
+bool HasSeparateAdders() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
+}  // namespace graphweld::kernels
+#endif
