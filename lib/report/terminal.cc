@@ -123,6 +123,13 @@ std::string PercentText(std::optional<double> share) {
 
 std::string RatioText(std::optional<double> ratio) { return ratio ? FixedText(ratio, 2) + "x" : "-"; }
 
+std::string ErrorText(std::optional<double> error) {
+  if (!error) return "-";
+  char digits[32];
+  std::snprintf(digits, sizeof digits, "%.2g", *error);
+  return digits;
+}
+
 Table::Table(std::vector<std::string> headings) {
   for (std::string& heading : headings) {
     right_aligned_.push_back(heading.starts_with('>'));

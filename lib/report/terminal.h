@@ -32,6 +32,7 @@ std::string FlopsText(std::optional<double> flops);                // "8.18 G"
 std::string MillisecondsText(std::optional<double> ms);            // "12.3 ms"
 std::string PercentText(std::optional<double> share);              // 0.125 is "12.5%"
 std::string RatioText(std::optional<double> ratio);                // "1.25x"
+std::string ErrorText(std::optional<double> error);                // "3.1e-07"
 
 class Table {
  public:

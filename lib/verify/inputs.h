@@ -19,7 +19,7 @@ using NamedShapes = std::map<std::string, Dims>;
 // What the user said about the inputs.
 struct InputRequest {
   NamedShapes shapes;
-  Inputs data;  // Empty, or a whole set.
+  Inputs data;  // None, or an entry for each input; empty entries are generated or take their defaults.
   uint64_t seed = 0;
 };
 
@@ -34,6 +34,7 @@ enum class Filling {
   kNormal,
   kPositive,
   kNegative,
+  kWide,  // Eight times as large, to reach the bounds of clips and saturating functions.
   kFlat,  // Rows of zeros, of one constant and of tiny values, among normal ones.
 };
 
@@ -45,18 +46,21 @@ struct InputRecipe {
   bool override_defaults = false;
 };
 
+// Throws kUsage when a shape in the request does not fit its input's declaration.
+void CheckRequest(const Model& model, const InputRequest& request);
+
 // Shapes under which the inferred `model` is consistent, or else the nearest found, for each input without a
-// default. Shapes in the request are kept. Throws kUsage when they do not fit the declarations, and
-// kUnsupported when an input's rank is unknown.
+// default. Shapes in the request are kept. An unknown rank is guessed likewise.
 NamedShapes ChooseShapes(const Model& model, const InputRequest& request, Sizing sizing = Sizing::kTypical);
 
 // A clone whose inputs have these shapes and whose other inputs have their defaults', inferred.
 Model WithShapes(const Model& model, const NamedShapes& shapes);
 
-// Also throws kUnsupported for an input of a type that cannot be made, and kLimit for one that is too large.
+// Completes the request's data. Throws kUnsupported for an input of a type that cannot be made, and kLimit
+// for one that is too large.
 Inputs GenerateInputs(const Model& model, const InputRequest& request, const InputRecipe& recipe = {});
 
-// The user's data if there is any, otherwise typical generated inputs.
+// The user's data where there is any, otherwise typical generated inputs.
 Inputs TimingInputs(const Model& model, const InputRequest& request);
 
 NamedShapes ShapesOf(const Model& model, const Inputs& inputs);  // Of the tensors among them.

@@ -1,0 +1,99 @@
+#include "optimize_command.h"
+
+#include <filesystem>
+#include <memory>
+
+#include "commands.h"
+#include "options.h"
+#include "report/summary.h"
+#include "report/terminal.h"
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+struct Arguments {
+  OptimizeSettings job;
+  std::string second_path;
+  bool force = false;
+};
+
+// The second of two paths may be a model that a wildcard put there, so it is not replaced unasked.
+void ResolveOutput(Arguments& arguments) {
+  std::string& output = arguments.job.output;
+  const std::string& second = arguments.second_path;
+  if (second.empty()) {
+    if (output.empty()) Fail(ErrorKind::kUsage, "no output given\nUsage: graphweld IN -o OUT");
+    return;
+  }
+  if (!output.empty()) {
+    Fail(ErrorKind::kUsage, "unexpected argument '", second,
+         "'\nFor several models, see 'graphweld batch --help'.");
+  }
+  std::error_code ignored;
+  if (!arguments.force && std::filesystem::exists(std::filesystem::symlink_status(second, ignored))) {
+    Fail(ErrorKind::kUsage, second, " exists already\nTo replace it, add --force or name it with -o.");
+  }
+  output = second;
+}
+
+int Run(Arguments& arguments) {
+  ResolveOutput(arguments);
+  const OptimizeSettings& settings = arguments.job;
+  const auto [report, refusal] = Optimize(settings);
+  for (const FailedOptimization& failure : report.failures) PrintNote("left out " + FailureText(failure));
+  if (!refusal.empty()) {
+    PrintError(refusal);
+    return kExitCheckFailed;
+  }
+  if (settings.report.prints()) {
+    Print(StrCat(SummaryText(report), "Wrote:     ", Printable(settings.output), "\n"));
+  }
+  if (report.verification.status == VerificationStatus::kUnverified) {
+    PrintNote("not verified: " + report.verification.reason);
+  }
+  for (const std::string& note : report.notes) PrintNote(note);
+  return kExitDone;
+}
+
+Action Define(Flags& flags) {
+  const auto arguments = std::make_shared<Arguments>();
+  OptimizeSettings& job = arguments->job;
+  flags.Positional("IN", job.input, "The model: .onnx, .onnxtxt or .json");
+  flags.Positional("OUT", arguments->second_path, "As -o, but an existing file needs --force").required =
+      false;
+  flags.Text("-o,--output", "OUT", job.output, "Where the result goes; its extension picks the format");
+  flags.Switch("--force", arguments->force, "Replace an existing OUT");
+  AddOptimizeFlags(flags, job);
+  AddOutputFlags(flags, job.report);
+  return [arguments] { return Run(*arguments); };
+}
+
+}  // namespace
+
+void AddOptimizeFlags(Flags& flags, OptimizeSettings& settings) {
+  flags.Switch("--external-data,--save-as-external-data", settings.external_data,
+               "Put the weights in a file beside the model");
+  AddPipelineFlags(flags, settings.pipeline);
+  AddInterfaceFlags(flags, settings.interface);
+  AddCheckFlags(flags, settings.check);
+  flags.Switch("--no-verify", settings.no_verify, "Do not compare the result with the original");
+  flags.Custom("--model-check", "", Flag::Arity::kNone, "Compare them (the default)",
+               [&settings](const std::string&) { settings.no_verify = false; });
+  flags.Switch("--strict", settings.strict, "Exit 1 rather than leave a rewrite out or a result unverified");
+  AddInputFlags(flags, settings.inputs);
+  AddMachineFlags(flags, settings.machine);
+  AddRunsFlag(flags, settings.runs);
+  flags.Switch("--no-bench", settings.no_bench, "Do not time the models");
+}
+
+Command OptimizeCommand() {
+  return {"optimize", "Optimize a model, verify and time the result, and write it with a report",
+          "graphweld model.onnx -o small.onnx\n"
+          "graphweld model.onnx -o small.onnx --opset 23 --dim batch=1\n"
+          "graphweld model.onnx -o small.onnx --input-data samples/ --strict\n"
+          "graphweld model.onnx -o small.onnx --no-verify --no-bench",
+          Define};
+}
+
+}  // namespace graphweld

@@ -1,0 +1,34 @@
+// The main job: load, optimize, verify, time, and write the model and its report.
+#pragma once
+
+#include <string>
+
+#include "jobs/settings.h"
+#include "report/report.h"
+
+namespace graphweld {
+
+struct OptimizeSettings {
+  std::string input, output;
+  PipelineSettings pipeline;
+  InterfaceSettings interface;
+  InputSettings inputs;
+  MachineSettings machine;
+  CheckSettings check;
+  OutputSettings report;  // Without a file, the report goes beside the output.
+  bool no_verify = false, no_bench = false, strict = false, external_data = false;
+  int runs = 0;
+};
+
+struct OptimizeOutcome {
+  Report report;
+  // Why no model was written: a failed check, or what `strict` does not allow. Empty when one was.
+  std::string refusal;
+};
+
+// Prints nothing but progress. Throws the Error of whatever could not be read or written.
+OptimizeOutcome Optimize(const OptimizeSettings& settings);
+
+std::string ReportPathFor(const std::string& output);  // "out.stats.json" for "out.onnx".
+
+}  // namespace graphweld

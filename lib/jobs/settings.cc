@@ -1,0 +1,98 @@
+#include "jobs/settings.h"
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "formats/model_file.h"
+#include "formats/tensor_file.h"
+#include "passes/interface.h"
+#include "report/terminal.h"
+#include "support/error.h"
+#include "support/files.h"
+
+namespace graphweld {
+namespace {
+
+// The input that `name` stands for: itself, or when it is empty the only input without a default.
+std::string ResolveInputName(const Graph& graph, const std::string& name) {
+  std::vector<std::string> names, required;
+  for (const Value* input : graph.inputs) {
+    if (input->name == name) return name;
+    names.push_back(input->name);
+    if (!input->default_value) required.push_back(input->name);
+  }
+  if (name.empty() && required.size() == 1) return required.front();
+  const std::string listed = StrCat("\nThe inputs are: ", Join(required, ", "));
+  if (name.empty()) Fail(ErrorKind::kUsage, "--test-shape needs the input's name, as in NAME:1,3", listed);
+  const std::string nearest = NearestName(name, names);
+  Fail(ErrorKind::kUsage, "--test-shape: the model has no input '", name, "'",
+       nearest.empty() ? listed : StrCat("; did you mean '", nearest, "'?"));
+}
+
+}  // namespace
+
+int MachineSettings::Threads() const {
+  if (threads > 0) return threads;
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+Pipeline MakePipeline(const PipelineSettings& settings) {
+  Pipeline pipeline = DefaultPipeline(settings.level.value_or(kDefaultLevel));
+  for (const std::string& path : settings.rule_files) {
+    pipeline.options.user_rules.push_back({path, ReadTextFile(path)});
+  }
+  if (!settings.config_file.empty()) {
+    Configure(pipeline, ReadTextFile(settings.config_file), settings.config_file);
+  }
+  if (!settings.passes.empty()) KeepOnly(pipeline, settings.passes);
+  if (!settings.skip.empty()) Skip(pipeline, settings.skip);
+  if (settings.opset != 0) pipeline.opset = settings.opset;
+  if (settings.fold_limit_bytes) pipeline.options.fold_limit_bytes = *settings.fold_limit_bytes;
+  return pipeline;
+}
+
+Model LoadWithInterface(const std::string& path, const InterfaceSettings& settings) {
+  Model model = LoadModel(path);
+  const bool cuts_inputs = !settings.inputs.empty();
+  const auto is_cut = [&](const std::string& name) {
+    return cuts_inputs && (name.empty() || std::ranges::count(settings.inputs, name) > 0);
+  };
+  // Shapes of the present inputs come first, so that the tensors at the cut inherit them.
+  for (const auto& [symbol, size] : settings.dimensions) FixDimension(model, symbol, size);
+  for (const auto& [name, dims] : settings.input_shapes) {
+    if (!is_cut(name)) FixInputShape(model, name, dims);
+  }
+  if (cuts_inputs || !settings.outputs.empty()) CutGraph(model, settings.inputs, settings.outputs);
+  for (const auto& [name, dims] : settings.input_shapes) {
+    if (is_cut(name)) FixInputShape(model, name, dims);
+  }
+  if (!settings.unused_outputs.empty()) DropOutputs(model, settings.unused_outputs);
+  return model;
+}
+
+InputRequest MakeInputRequest(const Model& model, const InputSettings& settings) {
+  const Graph& graph = model.graph();
+  InputRequest request{.seed = settings.seed};
+  for (const auto& [name, dims] : settings.shapes) request.shapes[ResolveInputName(graph, name)] = dims;
+  if (!settings.data_folder.empty()) {
+    request.data.resize(graph.inputs.size());
+    for (NamedDatum& given : LoadSomeInputs(graph, settings.data_folder)) {
+      const auto input = std::ranges::find(graph.inputs, given.name, &Value::name);
+      request.data[input - graph.inputs.begin()] = std::move(given.datum);
+    }
+  }
+  CheckRequest(model, request);
+  return request;
+}
+
+void DeliverReport(const OutputSettings& settings, const std::string& text) {
+  if (settings.report_file == "-") {
+    Print(text);
+  } else if (!settings.report_file.empty()) {
+    WriteFile(settings.report_file, text);
+  }
+}
+
+}  // namespace graphweld

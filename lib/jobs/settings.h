@@ -1,0 +1,77 @@
+// What commands share: the settings that their flags fill, and turning those into the lower layers' terms.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "graph/graph.h"
+#include "kernels/target.h"
+#include "passes/pipeline.h"
+#include "verify/inputs.h"
+
+namespace graphweld {
+
+inline constexpr int kDefaultLevel = 2;
+
+struct PipelineSettings {
+  std::optional<int> level;
+  std::vector<std::string> passes, skip;
+  std::string config_file;
+  std::vector<std::string> rule_files;
+  int opset = 0;
+  std::optional<int64_t> fold_limit_bytes;
+};
+
+// Changes to what the model takes and gives. An empty input name means the only input.
+struct InterfaceSettings {
+  NamedShapes input_shapes;
+  std::vector<std::pair<std::string, int64_t>> dimensions;
+  std::vector<std::string> inputs, outputs, unused_outputs;
+};
+
+// Inputs for verifying and timing only.
+struct InputSettings {
+  NamedShapes shapes;
+  std::string data_folder;
+  uint64_t seed = 0;
+};
+
+struct MachineSettings {
+  int threads = 0;  // 0: one for each core that the process may use.
+  std::optional<kernels::Target> target;
+
+  int Threads() const;
+  kernels::Target Target() const { return target ? *target : kernels::BestTarget(); }
+};
+
+// How closely two models must agree, and what comparing them may use.
+struct CheckSettings {
+  std::optional<double> rtol, atol;
+  std::optional<int64_t> memory_budget;
+};
+
+struct OutputSettings {
+  std::string report_file;  // "-" is stdout.
+  bool quiet = false;
+
+  // Whether tables go to stdout: not when the report does, or under --quiet.
+  bool prints() const { return !quiet && report_file != "-"; }
+};
+
+// Reads the rule and pipeline files. Throws kInput or kUsage.
+Pipeline MakePipeline(const PipelineSettings& settings);
+
+// Loads the model, cuts it and fixes its shapes. Throws kInput or kUsage.
+Model LoadWithInterface(const std::string& path, const InterfaceSettings& settings);
+
+// Checks the names, and reads the user's data. Inputs that the folder has no file for are left empty, to be
+// generated. Throws kInput or kUsage.
+InputRequest MakeInputRequest(const Model& model, const InputSettings& settings);
+
+// Writes `text` to the report's file or to stdout; nothing when no report was asked for.
+void DeliverReport(const OutputSettings& settings, const std::string& text);
+
+}  // namespace graphweld

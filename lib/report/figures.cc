@@ -1,0 +1,159 @@
+#include "report/figures.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/editor.h"
+#include "graph/traversal.h"
+#include "ops/inference.h"
+#include "ops/operator.h"
+#include "report/work.h"
+#include "support/integers.h"
+
+namespace graphweld {
+namespace {
+
+using Histogram = std::map<std::string, int64_t>;
+
+constexpr int64_t kMaxExpandedNodes = 1'000'000;
+
+// Each function's body is counted once, however often it is called.
+void CountOperators(const Model& model, const Graph& graph, std::map<int, Histogram>& bodies,
+                    Histogram& counts) {
+  for (const Node* node : graph.node_pool) {
+    if (!node->alive) continue;
+    if (const Function* function = model.FindFunction(*node)) {
+      const auto [body, is_new] = bodies.try_emplace(function->body->id);
+      if (is_new) CountOperators(model, *function->body, bodies, body->second);
+      for (const auto& [op, count] : body->second) counts[op] = CheckedAdd(counts[op], count);
+    } else if (node->op != "Constant") {
+      ++counts[node->domain.empty() ? node->op : StrCat(node->domain, ".", node->op)];
+    }
+    for (const Graph* body : node->Subgraphs()) CountOperators(model, *body, bodies, counts);
+  }
+}
+
+bool ExpandCalls(Model& model) {
+  Editor editor(model);
+  bool expanded = false;
+  for (Node* node : AllNodes(model.graph())) {
+    const Function* function = node->alive ? model.FindFunction(*node) : nullptr;
+    if (!function) continue;
+    std::vector<Attribute> attributes = node->attributes;
+    for (const Attribute& fallback : function->attribute_defaults) {
+      if (!node->FindAttribute(fallback.name)) attributes.push_back(fallback);
+    }
+    const std::vector<Value*> results =
+        editor.Inline(*function->body, *node->graph, node->inputs, attributes);
+    for (size_t i = 0; i < std::min(results.size(), node->outputs.size()); ++i) {
+      if (node->output(i)) editor.ReplaceAllUses(*node->output(i), *results[i]);
+    }
+    editor.Erase(*node);
+    editor.Commit();
+    expanded = true;
+  }
+  return expanded;
+}
+
+std::optional<double> Total(const Graph& graph, std::optional<double> (*cost_of)(const Node&)) {
+  const GraphCost of_body = [cost_of](const Graph& body) { return Total(body, cost_of); };
+  double total = 0;
+  for (const Node* node : graph.node_pool) {
+    if (!node->alive) continue;
+    const std::optional<double> cost =
+        node->Subgraphs().empty() ? cost_of(*node) : ControlFlowCost(*node, of_body);
+    if (!cost) return {};
+    total += *cost;
+  }
+  return total;
+}
+
+std::optional<double> PeakBytes(const Graph& graph) {
+  struct Buffer {
+    std::optional<double> bytes;
+    size_t first, last;
+  };
+  const std::vector<Node*> nodes = SortedNodes(graph);
+  std::vector<Buffer> buffers;
+  std::unordered_map<const Value*, size_t> buffer_of;
+  const auto allocate = [&](const Value* value, size_t step) {
+    buffer_of[value] = buffers.size();
+    buffers.push_back({value->uses.empty() ? 0 : BytesOf(*value), step, step});
+  };
+  const auto read = [&](const std::vector<Value*>& values, size_t step) {
+    for (const Value* value : values) {
+      if (const auto found = buffer_of.find(value); found != buffer_of.end())
+        buffers[found->second].last = step;
+    }
+  };
+  for (const Value* input : graph.inputs) {
+    if (!input->default_value) allocate(input, 0);
+  }
+  for (size_t step = 0; step < nodes.size(); ++step) {
+    const Node& node = *nodes[step];
+    if (!node.Is("Shape") && !node.Is("Size")) read(node.inputs, step);
+    if (!node.Subgraphs().empty()) {
+      read(Captures(node), step);
+      buffers.push_back(
+          {node.Is("If") ? ControlFlowCost(node, PeakBytes) : PeakBytes(*node.Subgraphs()[0]), step, step});
+    }
+    for (const Value* output : node.outputs) {
+      if (!output) continue;
+      if (output->output_index > 0 || !HasTrait(node, kView)) {
+        allocate(output, step);
+      } else if (const auto viewed = buffer_of.find(node.input(0)); viewed != buffer_of.end()) {
+        buffer_of.emplace(output, viewed->second);
+      }
+    }
+  }
+  read(graph.outputs(), nodes.size());
+  std::vector<double> change(nodes.size() + 2);
+  for (const Buffer& buffer : buffers) {
+    if (!buffer.bytes) return {};
+    change[buffer.first] += *buffer.bytes;
+    change[buffer.last + 1] -= *buffer.bytes;
+  }
+  double live = 0, peak = 0;
+  for (double bytes : change) peak = std::max(peak, live += bytes);
+  return peak;
+}
+
+}  // namespace
+
+GraphFigures CountFigures(const Model& model) {
+  GraphFigures figures{.operations = CountOperations(model), .opset = model.OpsetOf()};
+  std::map<int, Histogram> bodies;
+  CountOperators(model, model.graph(), bodies, figures.operators);
+  const auto add = [&figures](const Tensor& tensor) {
+    figures.weights += tensor.size();
+    figures.weight_bytes += tensor.byte_size();
+  };
+  for (const Value* constant : model.Constants()) add(constant->constant);
+  for (const Value* input : model.graph().inputs) {
+    if (input->default_value) add(input->default_value);
+  }
+  return figures;
+}
+
+Model ForCosting(const Model& model, const NamedShapes& shapes) {
+  Model shaped = WithShapes(model, shapes);
+  if (shaped.functions.empty() || CountOperations(shaped) > kMaxExpandedNodes) return shaped;
+  while (ExpandCalls(shaped)) {
+  }
+  InferModel(shaped);
+  return shaped;
+}
+
+void AddCosts(const Model& shaped, GraphFigures& figures) {
+  figures.flops = Total(shaped.graph(), CountFlops);
+  figures.bytes_moved = Total(shaped.graph(), BytesMoved);
+  figures.peak_activation_bytes = PeakBytes(shaped.graph());
+}
+
+std::optional<double> ShareSaved(std::optional<double> before, std::optional<double> after) {
+  if (!before || !after) return std::nullopt;
+  return *after < *before ? 1 - *after / *before : 0;
+}
+
+}  // namespace graphweld

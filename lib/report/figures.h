@@ -1,0 +1,37 @@
+// What can be counted in a graph without running it. Each figure is complete or it is empty.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "graph/graph.h"
+#include "verify/inputs.h"
+
+namespace graphweld {
+
+struct GraphFigures {
+  int64_t operations = 0;                    // As CountOperations.
+  std::map<std::string, int64_t> operators;  // The same by type; other domains as "domain.Op".
+  int opset = 0;
+  int64_t weights = 0, weight_bytes = 0;  // Constants and inputs' defaults: elements and bytes.
+  std::optional<int64_t> file_bytes;
+
+  // At the test shapes. Of an If whose condition is open, the dearer branch counts.
+  std::optional<double> flops;
+  std::optional<double> peak_activation_bytes;  // Live at once, in the stored order, with views free.
+  std::optional<double> bytes_moved;            // Read and written by all nodes.
+};
+
+// The figures that need no shapes.
+GraphFigures CountFigures(const Model& model);
+// A clone for counting costs: with these input shapes, and with its local functions expanded.
+Model ForCosting(const Model& model, const NamedShapes& shapes);
+// Adds the other figures, from such a clone.
+void AddCosts(const Model& shaped, GraphFigures& figures);
+
+// The share of `before` that was saved: 0 when nothing was, and empty when either is unknown.
+std::optional<double> ShareSaved(std::optional<double> before, std::optional<double> after);
+
+}  // namespace graphweld
