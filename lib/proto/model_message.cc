@@ -50,9 +50,14 @@ int64_t ModelMessage::PayloadBytes() const {
   return total;
 }
 
-void ModelMessage::Inline(onnx::TensorProto& tensor) {
+Payload ModelMessage::TakePayload(const onnx::TensorProto& tensor) {
   const auto entry = payloads_.extract(&tensor);
-  if (entry) (entry.mapped().typed ? SetTypedData : SetRawData)(entry.mapped().tensor, tensor);
+  return entry ? std::move(entry.mapped()) : Payload();
+}
+
+void ModelMessage::Inline(onnx::TensorProto& tensor) {
+  const Payload payload = TakePayload(tensor);
+  if (payload.tensor) (payload.typed ? SetTypedData : SetRawData)(payload.tensor, tensor);
 }
 
 void ModelMessage::InlineAll() {

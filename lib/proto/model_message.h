@@ -45,6 +45,7 @@ class ModelMessage {
   // Payloads go by the address of their message, which must be part of proto().
   const Payload* FindPayload(const onnx::TensorProto& tensor) const;
   void SetPayload(const onnx::TensorProto& tensor, Payload payload);
+  Payload TakePayload(const onnx::TensorProto& tensor);  // Without a tensor when there is none.
   int64_t PayloadBytes() const;
   // Copies the payload, if there is one, into its message.
   void Inline(onnx::TensorProto& tensor);

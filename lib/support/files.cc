@@ -96,11 +96,7 @@ std::string_view Utf8Text(std::string_view bytes) {
 
 std::string ReadTextFile(const std::string& path) {
   const auto file = MappedFile::Open(path);
-  try {
-    return std::string(Utf8Text(file->text()));
-  } catch (const Error& error) {
-    Fail(error.kind(), path, ": ", error.what());
-  }
+  return NamingFile(path, [&] { return std::string(Utf8Text(file->text())); });
 }
 
 std::string ExtensionOf(const std::string& path) {

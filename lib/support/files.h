@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "support/error.h"
 #include "support/tensor.h"
 
 namespace graphweld {
@@ -31,6 +32,16 @@ class MappedFile : public ByteSource {
   std::string piped_;
   bool mapped_ = false;
 };
+
+// Calls `work`, and puts the path before the message of an Error that it throws.
+template <typename Work>
+auto NamingFile(const std::string& path, const Work& work) {
+  try {
+    return work();
+  } catch (const Error& error) {
+    Fail(error.kind(), path, ": ", error.what());
+  }
+}
 
 // UTF-8 text without its byte order mark. Throws kInput, naming the file.
 std::string ReadTextFile(const std::string& path);

@@ -1,0 +1,12 @@
+// Files that people take for ONNX models.
+#pragma once
+
+#include <string_view>
+
+namespace graphweld {
+
+// What the content is and what to do about it, going by its first bytes; empty when it is not recognised. For
+// explaining a file that failed to parse.
+std::string_view DescribeForeignFile(std::string_view content);
+
+}  // namespace graphweld

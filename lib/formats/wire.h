@@ -1,0 +1,25 @@
+// Binary ONNX. Protobuf reads and writes everything but the payloads, which are never copied.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "proto/model_message.h"
+#include "support/files.h"
+
+namespace graphweld {
+
+// How deeply messages may nest: a subgraph takes three levels.
+inline constexpr int kMaxMessageDepth = 3 * kMaxGraphDepth + 32;
+
+// Payloads are views of `bytes`, which `source` keeps alive. Throws kInput.
+ModelMessage ParseBinaryModel(std::string_view bytes, std::shared_ptr<const ByteSource> source);
+
+// Turns large raw_data, float_data and double_data into payloads.
+void ExtractPayloads(ModelMessage& message);
+
+// The bytes that protobuf would write if the payloads were inline. Leaves markers in the messages of
+// payloads, which stay payloads.
+void WriteBinaryModel(ModelMessage& message, AtomicFile& file);
+
+}  // namespace graphweld
