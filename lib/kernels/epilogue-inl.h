@@ -51,17 +51,19 @@ HWY_NOINLINE inline void FinishBlock(const GemmEpilogue& epilogue, float* c, int
       ActivateRows(epilogue.activation, c, c_stride, c, c_stride, runs, length);
     }
   }
-  if (epilogue.gate == nullptr) return;
-  for (int64_t row = block.row_begin; row < block.row_end; ++row, c += c_stride) {
-    const float* gate = epilogue.gate + row * epilogue.gate_stride + block.column_begin;
-    for (int64_t j = 0; j < columns; j += kLanes) {
-      StoreUpTo(hn::Mul(LoadUpTo(c + j, columns - j), LoadUpTo(gate + j, columns - j)), c + j, columns - j);
+  const auto combine = [&](const float* operand, int64_t stride, auto function) HWY_ATTR {
+    for (int64_t row = 0; row < rows && operand != nullptr; ++row) {
+      const float* from = operand + (block.row_begin + row) * stride + block.column_begin;
+      float* to = c + row * c_stride;
+      WriteElements(kFloats, to, columns, [&](auto load) HWY_ATTR { return function(load(to), load(from)); });
     }
-  }
+  };
+  combine(epilogue.gate, epilogue.gate_stride, [](Floats x, Floats y) HWY_ATTR { return hn::Mul(x, y); });
+  combine(epilogue.addend, epilogue.addend_stride, [](Floats x, Floats y) HWY_ATTR { return hn::Add(x, y); });
 }
 
 HWY_INLINE bool NeedsFinish(const GemmEpilogue& epilogue) {
-  return ActivatesInCache(epilogue) || epilogue.gate != nullptr;
+  return ActivatesInCache(epilogue) || epilogue.gate != nullptr || epilogue.addend != nullptr;
 }
 
 }  // namespace graphweld::kernels::HWY_NAMESPACE

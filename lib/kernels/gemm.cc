@@ -285,7 +285,15 @@ void MultiplyInBlocks(const Gemm& gemm, const Window* window, const OutputBlock&
 void Multiply(const Gemm& gemm, const OutputBlock& block) { MultiplyInBlocks(gemm, nullptr, block); }
 
 void Convolve(const Gemm& gemm, const Window& window, const OutputBlock& block) {
-  MultiplyInBlocks(gemm, window.IsIdentity() ? nullptr : &window, block);
+  if (window.IsIdentity()) return MultiplyInBlocks(gemm, nullptr, block);
+  // Where pixels are dense and no window leaves its row, a row of taps is read as one long tap.
+  Window runs = window;
+  const WindowAxis& width = window.width;
+  if (gemm.a_stride * window.Taps() == gemm.depth && width.dilation == 1 && width.pad <= 0 &&
+      width.Start(width.output - 1) + width.taps <= width.input) {
+    runs.width.taps = 1;
+  }
+  MultiplyInBlocks(gemm, &runs, block);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Matrix products in float32: C = (activation(A B + bias + residual) * scale + shift) * gate.
+// Matrix products in float32: C = (activation(A B + bias + residual) * scale + shift) * gate + addend.
 //
 // A and C are row-major with any row stride, and are used where they lie. B is packed into panels of
 // `panel_width` columns, once for weights or on every run for activations. Each element of C is one chain of
@@ -39,8 +39,8 @@ struct GemmPrologue {
   Activation activation;
 };
 
-// Applied to the product, in the order of the members. Null pointers are left out. `residual` and `gate` are
-// indexed like C and must not overlap it.
+// Applied to the product, in the order of the members. Null pointers are left out. `residual`, `gate` and
+// `addend` are indexed like C and must not overlap it.
 struct GemmEpilogue {
   const float* bias = nullptr;  // One per column.
   const float* residual = nullptr;
@@ -50,8 +50,20 @@ struct GemmEpilogue {
   float shift = 0;
   const float* gate = nullptr;
   int64_t gate_stride = 0;
+  const float* addend = nullptr;
+  int64_t addend_stride = 0;
 
   bool Rescales() const { return scale != 1 || shift != 0; }
+
+  // The epilogue of the part of C that begins at this row and column.
+  GemmEpilogue From(int64_t row, int64_t column) const {
+    GemmEpilogue part = *this;
+    if (bias != nullptr) part.bias += column;
+    if (residual != nullptr) part.residual += row * residual_stride + column;
+    if (gate != nullptr) part.gate += row * gate_stride + column;
+    if (addend != nullptr) part.addend += row * addend_stride + column;
+    return part;
+  }
 };
 
 // The sizes of the loops around the register tile. They change speed only; 0 is the default.

@@ -1,5 +1,7 @@
 #include "kernels/target.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cstdint>
@@ -72,6 +74,13 @@ Target BestTarget() {
   if (supported.empty())
     Fail(ErrorKind::kUnsupported, "this CPU runs none of the SIMD targets of this build");
   return supported.back();
+}
+
+int64_t Level2CacheBytes() {
+  // The system answers 0 where it does not know, and a cache that cores share is no use beyond the upper
+  // limit.
+  static const int64_t bytes = std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 512 << 10, 2 << 20);
+  return bytes;
 }
 
 void FailTargetNotBuilt(Target target) {

@@ -5,6 +5,7 @@
 // scratch memory comes from the caller. How outputs are split into ranges never changes a result.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string_view>
@@ -34,5 +35,8 @@ std::vector<Target> SupportedTargets();
 
 // The fastest supported target. Throws kUnsupported if there is none.
 Target BestTarget();
+
+// The size of one core's L2 cache, which blocks and strips are cut to.
+int64_t Level2CacheBytes();
 
 }  // namespace graphweld::kernels

@@ -53,7 +53,8 @@ struct ConvolutionSample {
     if (which == 0) return {};
     if (which == 1) return {.bias = bias.data(), .activation = Activation::Clamp(0, 6)};
     if (which == 2) return {bias.data(), residual.data(), filters, Activation::Relu()};
-    return {bias.data(), residual.data(), 0, Activation::HardSwish(), 0.5f, 0.25f, residual.data(), filters};
+    return {bias.data(), residual.data(), 0, Activation::HardSwish(), 0.5f, 0.25f, residual.data(),
+            filters,     bias.data(),     0};
   }
 
   std::vector<float> BlankOutput() const { return std::vector<float>(pixels * (filters + kGap), kUntouched); }
@@ -88,7 +89,8 @@ struct ConvolutionSample {
       x = std::clamp<double>(x, activation.alpha, activation.beta);
     if (activation.kind == ActivationKind::kHardSwish) x *= std::clamp(x / 6 + 0.5, 0.0, 1.0);
     x = x * epilogue.scale + epilogue.shift;
-    return epilogue.gate != nullptr ? x * epilogue.gate[row * epilogue.gate_stride + column] : x;
+    if (epilogue.gate != nullptr) x *= epilogue.gate[row * epilogue.gate_stride + column];
+    return epilogue.addend != nullptr ? x + epilogue.addend[row * epilogue.addend_stride + column] : x;
   }
 
   // A NaN and both infinities, far apart.

@@ -1,0 +1,62 @@
+#include <algorithm>
+
+#include "executor/conv/convolution.h"
+#include "kernels/depthwise.h"
+#include "support/integers.h"
+
+namespace graphweld {
+namespace {
+
+class DepthwiseLayer : public Layer {
+ public:
+  DepthwiseLayer(Lowering& lowering, const Convolution& convolution)
+      : Layer(convolution.shape, convolution.Name("depthwise")),
+        kernels_(kernels::DepthwiseKernelsFor(lowering.target())),
+        epilogue_(lowering, convolution),
+        packed_(lowering.AllocateWeights(kernels_.packed_size(shape().channels, shape().window.Taps()))) {
+    if (convolution.computed_weights == nullptr) {
+      Pack(convolution.weights.values<float>().data());
+    } else {
+      const View weights = lowering.ReadDense(*convolution.computed_weights);
+      lowering.Emit("pack", [this, weights](ThreadPool&) { Pack(weights.data()); });
+    }
+  }
+
+  // A sequence has too few rows to share, so then the threads share its channels.
+  void Run(ThreadPool& pool, const kernels::WindowedImages& images) const override {
+    constexpr int64_t kUnit = 32;  // Whole vectors and cache lines on every target.
+    const int64_t rows = shape().OutputRows(), units = shape().channels / kUnit;
+    if (rows >= 2 * pool.threads() || units < 2) return Layer::Run(pool, images);
+    const int64_t grain = CeilDiv(1024, shape().OutputPixels() * shape().window.Taps());
+    pool.ParallelRanges(units, grain, [&](int64_t begin, int64_t end, int) {
+      const int64_t first = begin * kUnit;
+      kernels::WindowedImages part = images;
+      part.channels = (end == units ? images.channels : end * kUnit) - first;
+      part.input += first;
+      part.output += first;
+      kernels_.convolve(part, packed_ + first * images.window.Taps(), epilogue_.From(0, first), 0, rows);
+    });
+  }
+
+  void RunBand(const Band& band) const override {
+    kernels_.convolve(band.images, packed_, epilogue_.From(FirstPixel(band)), 0,
+                      band.images.window.height.output);
+  }
+
+ private:
+  void Pack(const float* weights) const {
+    kernels_.pack(weights, shape().channels, shape().window.Taps(), packed_);
+  }
+
+  const kernels::DepthwiseKernels& kernels_;
+  Epilogue epilogue_;
+  float* packed_;
+};
+
+}  // namespace
+
+LayerPointer MakeDepthwiseLayer(Lowering& lowering, const Convolution& convolution) {
+  return std::make_shared<DepthwiseLayer>(lowering, convolution);
+}
+
+}  // namespace graphweld
