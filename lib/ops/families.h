@@ -30,5 +30,9 @@ OperatorFamily ConvolutionOperators();
 OperatorFamily PoolingOperators();
 OperatorFamily ResizeOperators();
 OperatorFamily NormalizationOperators();
+OperatorFamily AttentionOperators();
+OperatorFamily RecurrentOperators();
+OperatorFamily ControlFlowOperators();
+OperatorFamily SequenceOperators();
 
 }  // namespace graphweld

@@ -35,6 +35,10 @@ Table MakeTable() {
       PoolingOperators(),
       ResizeOperators(),
       NormalizationOperators(),
+      AttentionOperators(),
+      RecurrentOperators(),
+      ControlFlowOperators(),
+      SequenceOperators(),
   };
   Table table;
   for (OperatorFamily family : families) {

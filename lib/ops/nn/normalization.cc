@@ -7,6 +7,7 @@
 
 #include "ops/broadcast.h"
 #include "ops/copy.h"
+#include "ops/elementwise.h"
 #include "ops/families.h"
 #include "ops/nn/arithmetic.h"
 #include "ops/nn/operands.h"

@@ -5,8 +5,6 @@
 
 namespace graphweld {
 
-void InferLikeInput(Inference& op) { op.Set(0, op.input(0).element, op.input(0).shape); }
-
 Shape ShapeOfRank(const Inference& op, int index, int rank) {
   if (const std::optional<Shape>& shape = op.input(index).shape) {
     Require(shape->size() == rank, "input ", index, " has ", shape->size(), " axes where ", rank,

@@ -9,9 +9,6 @@
 
 namespace graphweld {
 
-// Inference for an output 0 with the element type and the shape of input 0.
-void InferLikeInput(Inference& op);
-
 // The shape of an input that must have this rank; unknowns where even that is not known.
 Shape ShapeOfRank(const Inference& op, int index, int rank);
 

@@ -1,0 +1,24 @@
+// What the operators with subgraphs and those on sequences share.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "ops/operator.h"
+
+namespace graphweld {
+
+// A subgraph attribute that must be there.
+Graph& BodyOf(const Op& op, std::string_view attribute);
+
+// What holds for a value that has one of two types.
+Type EitherType(const Type& a, const Type& b);
+
+// Joins tensors of one shape along a new axis. Without any, the result has the static dimensions of `each`,
+// and zero for the others.
+Tensor Stacked(std::span<const Tensor> parts, int64_t axis, const Type& each);
+
+// Of one run; empty when that of a node is unknown.
+std::optional<double> GraphFlops(const Graph& graph);
+
+}  // namespace graphweld
