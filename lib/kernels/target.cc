@@ -57,7 +57,11 @@ std::span<const std::string_view> TargetFeatures(Target target) { return Info(ta
 std::span<const Target> BuiltTargets() { return kBuilt; }
 
 bool IsSupported(Target target) {
+#if HWY_ARCH_ARM
+  constexpr int64_t cpu_targets = HWY_NEON_WITHOUT_AES;  // Part of every AArch64 CPU.
+#else
   static const int64_t cpu_targets = hwy::SupportedTargets();
+#endif
   return std::ranges::count(kBuilt, target) != 0 && (cpu_targets & Info(target).highway_bit) != 0;
 }
 

@@ -3,6 +3,7 @@
 //   [GRAPHWELD_TARGET=AVX2] gemm_benchmark [ROWS DEPTH COLUMNS [BLOCK_DEPTH BLOCK_KILOBYTES]]
 //
 // "Cached" repeats one product. "Streamed" goes round 128 MB of weights, as the layers of a model do.
+// Every figure is the best of its trials, the peak too, since other work on the machine can only slow them.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -42,13 +43,13 @@ Buffer Filled(int64_t count) {
   return buffer;
 }
 
-// The median GFLOP/s of products that take their weights in turn from the first `copies` in `weights`.
+// The best GFLOP/s of products that take their weights in turn from the first `copies` in `weights`.
 double Measure(const GemmKernels& kernels, const Product& product, const float* weights, int64_t copies) {
   const Buffer a = Filled(product.rows * product.depth), c = Filled(product.rows * product.columns);
   const int64_t size = kernels.PackedSize(product.depth, product.columns);
   const auto flops = static_cast<double>(2 * product.rows * product.depth * product.columns);
   std::vector<double> rates;
-  for (double total_nanoseconds = 0; total_nanoseconds < 4e7 || rates.size() < 5;) {
+  for (double total_nanoseconds = 0; total_nanoseconds < 1e8 || rates.size() < 5;) {
     const Gemm gemm = {.a = a.get(),
                        .a_stride = product.depth,
                        .b = {weights + std::ssize(rates) % copies * size, product.depth, product.columns},
@@ -62,8 +63,7 @@ double Measure(const GemmKernels& kernels, const Product& product, const float* 
     rates.push_back(flops / elapsed.count());
     total_nanoseconds += elapsed.count();
   }
-  std::ranges::sort(rates);
-  return rates[rates.size() / 2];
+  return std::ranges::max(rates);
 }
 
 Target ChosenTarget() {
@@ -80,10 +80,11 @@ void Report(const std::vector<Product>& products) {
   const Buffer weights = Filled(kStreamedFloats);
   std::printf("%s, %.1f GB/s from memory\n", TargetName(target).data(), MeasureBandwidth(target));
   std::printf(" rows depth columns   peak    cached GFLOP/s  streamed GFLOP/s\n");
+  double peak = 0;
   for (const Product& product : products) {
     const int64_t size = kernels.PackedSize(product.depth, product.columns);
     Require(product.rows > 0 && size > 0 && size <= kStreamedFloats, "sizes are positive, and B fits 128 MB");
-    const double peak = MeasurePeakGflops(target);
+    for (int trial = 0; trial < 5; ++trial) peak = std::max(peak, MeasurePeakGflops(target));
     const double streamed = Measure(kernels, product, weights.get(), kStreamedFloats / size);
     const double cached = Measure(kernels, product, weights.get(), 1);
     std::printf("%5ld %5ld %7ld %6.1f %11.1f %4.0f%% %11.1f %4.0f%%\n", product.rows, product.depth,
