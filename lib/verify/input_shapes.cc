@@ -161,6 +161,9 @@ class ShapeSearch {
       Node& node = *nodes[i];
       ++inferred_nodes_;
       try {
+        for (Value* output : node.outputs) {
+          if (output) output->type = {};  // Inference would keep what it knew under other sizes.
+        }
         InferNode(node);
         RequireRunnable(node);
       } catch (const Error&) {
