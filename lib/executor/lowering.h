@@ -72,6 +72,8 @@ class Lowering {
   View WriteDense(const Value& value) { return Write(value, RowMajor(value.type.rank())); }
   // Like Write, but there may be gaps between rows, so that the result can go straight into its Concat.
   virtual View WriteRows(const Value& value, const AxisOrder& order) = 0;
+  // Likewise with any strides at all; `order` is only a wish.
+  virtual View WriteStrided(const Value& value, const AxisOrder& order) = 0;
   // Declares that `value` lies in `view`, which is made from a view that was read or a temporary.
   virtual void Alias(const Value& value, View view) = 0;
 

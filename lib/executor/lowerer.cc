@@ -1,0 +1,325 @@
+#include "executor/lowerer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "executor/fallback.h"
+#include "executor/movement/copy.h"
+#include "executor/placement.h"
+#include "executor/specialization.h"
+#include "ops/interpreter.h"
+#include "ops/operator.h"
+#include "support/integers.h"
+
+namespace graphweld {
+namespace {
+
+// The bytes that a step moves to go through a view once.
+int64_t DistinctBytes(const View& view) {
+  int64_t bytes = SizeOf(view.type);
+  for (int axis = 0; axis < view.rank(); ++axis) bytes *= view.strides[axis] == 0 ? 1 : view.dims[axis];
+  return bytes;
+}
+
+bool IsEmpty(const Value* value) { return value->type.StaticSize() == 0; }
+
+// Whether families are asked about the node. Resize's unused parameters are empty tensors by convention.
+bool SuitsFamilies(const Node& node) {
+  const auto suits = [](const Value* value) { return !value || (IsPlannable(*value) && !IsEmpty(value)); };
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const bool unused_parameter =
+        i > 0 && node.Is("Resize") && node.inputs[i] && node.inputs[i]->is_constant();
+    if (!unused_parameter && !suits(node.inputs[i])) return false;
+  }
+  return node.is_standard() && std::ranges::all_of(node.outputs, suits);
+}
+
+class Lowerer final : public Lowering {
+ public:
+  Lowerer(const Model& model, const PlanOptions& options, int source_nodes, Schedule& schedule)
+      : model_(model),
+        options_(options),
+        source_nodes_(source_nodes),
+        schedule_(schedule),
+        placement_(schedule.buffers, [this](const Node& node) { return CanAbsorb(node); }),
+        views_(model.value_count()),
+        slots_(model.value_count()),
+        states_(model.node_count(), State::kElsewhere) {}
+
+  void Run(const Partition& partition) {
+    for (const Value* input : model_.graph().inputs) AddInput(*input);
+    for (const Node* node : partition.now) {
+      states_[node->id] = SuitsFamilies(*node) ? State::kOpen : State::kForReference;
+    }
+    for (const Node* node : partition.now) {
+      if (states_[node->id] != State::kDone) LowerNode(*node);
+    }
+    std::vector<std::pair<Slot*, View>> exported;
+    for (const Value* result : partition.results) schedule_.results.push_back(Export(*result, exported));
+    for (const auto& [slot, view] : exported) view.buffer->last_step = StepCount();
+    AllocateArena();
+    for (const auto& [slot, view] : exported) slot->own = Borrowed(view);
+  }
+
+  kernels::Target target() const override { return options_.target; }
+  int threads() const override { return options_.threads; }
+  bool fusing() const override { return options_.level > 0; }
+  bool CanAbsorb(const Node& node) const override { return fusing() && states_[node.id] == State::kOpen; }
+  bool IsReady(const Value& value) const override { return value.is_constant() || !views_[value.id].empty(); }
+
+  View Peek(const Value& value) const override {
+    if (!views_[value.id].empty()) return views_[value.id].front();
+    Ensure(value.is_constant(), "the value ", value.name, " is read before it is written");
+    const Dims& dims = value.constant.dims();
+    return {nullptr, value.constant.type(), dims, StridesFor(dims, RowMajor(value.constant.rank()))};
+  }
+
+  void Absorb(const Node& node) override {
+    if (states_[node.id] == State::kDone && std::ranges::count(turn_.nodes, &node)) return;
+    Ensure(states_[node.id] == State::kOpen, "the node ", node.Label(), " cannot be absorbed");
+    states_[node.id] = State::kDone;
+    turn_.nodes.push_back(&node);
+  }
+
+  View Read(const Value& value) override { return Use(Layouts(value).front()); }
+  View Read(const Value& value, const AxisOrder& order) override {
+    return ReadIf(value, order, [&](const View& view) { return view.IsDense(order); });
+  }
+  View ReadRows(const Value& value, const AxisOrder& order) override {
+    return ReadIf(value, order, [&](const View& view) { return view.RowStride(order).has_value(); });
+  }
+
+  View Write(const Value& value, const AxisOrder& order) override { return Write(value, order, Gaps::kNone); }
+  View WriteRows(const Value& value, const AxisOrder& order) override {
+    return Write(value, order, Gaps::kBetweenRows);
+  }
+  View WriteStrided(const Value& value, const AxisOrder& order) override {
+    return Write(value, order, Gaps::kAnywhere);
+  }
+  void Alias(const Value& value, View view) override {
+    Ensure(view.dims == DimsOf(value) && view.type == value.type.element, "a wrong view for ", value.name);
+    turn_.dims = view.dims;
+    views_[value.id] = {std::move(view)};
+  }
+
+  View Temporary(Dims dims, ElementType type, AxisOrder order) override {
+    if (order.empty()) order = RowMajor(static_cast<int>(dims.size()));
+    return Use(placement_.NewView(type, std::move(dims), order));
+  }
+  Scratch ScratchPerWorker(int64_t bytes) override {
+    const int64_t stride = RoundUp(bytes, kCacheLine);
+    Buffer* buffer = placement_.NewView(ElementType::kUint8, {threads(), stride}, RowMajor(2)).buffer;
+    turn_.buffers.push_back(buffer);
+    return {buffer, stride};
+  }
+  float* AllocateWeights(int64_t floats) override {
+    const int64_t bytes = CheckedMultiply(floats, sizeof(float));
+    turn_.bytes += bytes;
+    return reinterpret_cast<float*>(schedule_.packed_weights.Allocate(bytes));
+  }
+
+  size_t Choose(const std::string& key, const std::vector<std::string>& alternatives) override {
+    size_t taken = 0;
+    if (const auto choice = options_.choices.find(key); choice != options_.choices.end()) {
+      const auto found = std::ranges::find(alternatives, choice->second);
+      if (found != alternatives.end()) taken = found - alternatives.begin();
+    }
+    if (alternatives.size() > 1) turn_.choices.push_back({key, alternatives, taken});
+    return taken;
+  }
+
+  void Emit(std::string kernel, StepBody body) override {
+    turn_.kernels.push_back(StepCount());
+    schedule_.steps.push_back({{.kernel = std::move(kernel)}, std::move(body)});
+  }
+  void EmitCopy(const View& from, const View& to) override {
+    const StridedCopier copier(from, to, target());
+    schedule_.steps.push_back({{.kernel = copier.name(), .dims = to.dims, .bytes = 2 * DistinctBytes(to)},
+                               [copier](ThreadPool& pool) { copier.Run(pool); }});
+  }
+
+ private:
+  enum class State : uint8_t { kElsewhere, kForReference, kOpen, kDone };
+
+  // What has been asked for since the current node was offered.
+  struct Turn {
+    int first_step = 0;
+    std::vector<const Node*> nodes;
+    std::vector<Buffer*> buffers;
+    std::vector<int> kernels;  // Its steps other than copies.
+    std::vector<ChoicePoint> choices;
+    int64_t bytes = 0;
+    Dims dims;
+  };
+
+  int StepCount() const { return static_cast<int>(schedule_.steps.size()); }
+  Slot* NewSlot() { return &schedule_.slots.emplace_back(); }
+
+  View Use(View view) {
+    turn_.buffers.push_back(view.buffer);
+    turn_.bytes += DistinctBytes(view);
+    return view;
+  }
+
+  View OutsideView(const Value& value, std::byte* base, const AxisOrder& order) {
+    View view = placement_.NewView(value.type.element, DimsOf(value), order);
+    view.buffer->in_arena = false;
+    view.buffer->base = base;
+    return view;
+  }
+
+  void AddInput(const Value& input) {
+    Schedule::Input& entry = schedule_.inputs.emplace_back(Schedule::Input{slots_[input.id] = NewSlot()});
+    if (!IsPlannable(input) || input.uses.empty()) return;
+    views_[input.id] = {OutsideView(input, nullptr, RowMajor(input.type.rank()))};
+    entry.buffer = views_[input.id].front().buffer;
+  }
+
+  // The ways in which a value lies: as it was written, and its copies.
+  std::vector<View>& Layouts(const Value& value) {
+    std::vector<View>& layouts = views_[value.id];
+    if (layouts.empty()) {
+      Ensure(value.is_constant(), "the value ", value.name, " is read before it is written");
+      schedule_.weights_in_place.push_back(value.constant);
+      layouts = {OutsideView(value, AlignedBytes(value.constant), RowMajor(value.type.rank()))};
+    }
+    return layouts;
+  }
+
+  View ReadIf(const Value& value, const AxisOrder& order, const std::function<bool(const View&)>& suits) {
+    std::vector<View>& layouts = Layouts(value);
+    if (const auto found = std::ranges::find_if(layouts, suits); found != layouts.end()) return Use(*found);
+    View copy;
+    if (value.is_constant()) {
+      copy = OutsideView(value, schedule_.packed_weights.Allocate(value.constant.byte_size()), order);
+      ThreadPool this_thread(1);
+      StridedCopier(layouts.front(), copy, target()).Run(this_thread);
+    } else {
+      copy = placement_.NewView(value.type.element, DimsOf(value), order);
+      Keep(*layouts.front().buffer, StepCount(), StepCount());
+      EmitCopy(layouts.front(), copy);
+    }
+    layouts.push_back(copy);
+    return Use(copy);
+  }
+
+  View Write(const Value& value, const AxisOrder& order, Gaps gaps) {
+    const View view = Use(placement_.Place(value, order, gaps));
+    Alias(value, view);
+    return view;
+  }
+
+  static void Keep(Buffer& buffer, int first_step, int last_step) {
+    if (buffer.first_step < 0 || first_step < buffer.first_step) buffer.first_step = first_step;
+    buffer.last_step = std::max(buffer.last_step, last_step);
+  }
+
+  void LowerNode(const Node& node) {
+    const bool offered = states_[node.id] == State::kOpen;
+    states_[node.id] = State::kDone;
+    turn_ = {.first_step = StepCount(), .nodes = {&node}};
+    if (!offered || std::ranges::none_of(AllFamilies(), [&](Family family) { return family(*this, node); })) {
+      LowerByReference(node);
+    }
+    EndTurn(node.Label());
+  }
+
+  void LowerByReference(const Node& node) {
+    if (const std::string missing = MissingKernel(model_, node); !missing.empty()) {
+      Fail(ErrorKind::kUnsupported, "node ", node.Label(), ": no kernel for ", missing);
+    }
+    std::vector<Place> operands;
+    for (const Value* value : OperandsOf(node)) {
+      Place& place = operands.emplace_back(Place{value});
+      if (value->is_constant()) continue;
+      if (IsPlannable(*value)) {
+        place.view = ReadDense(*value);
+      } else {
+        place.slot = slots_[value->id];
+      }
+    }
+    std::vector<Place> results;
+    for (const Value* value : node.outputs) {
+      Place& place = results.emplace_back(Place{value});
+      if (!value || value->uses.empty()) continue;
+      if (IsPlannable(*value)) {
+        place.view = WriteDense(*value);
+      } else {
+        place.slot = slots_[value->id] = NewSlot();
+      }
+    }
+    Emit("reference:" + node.op, ReferenceStep(model_, node, std::move(operands), std::move(results)));
+  }
+
+  // Extends the lifetimes of the turn's buffers and describes its steps, which share its cost evenly.
+  void EndTurn(const std::string& name) {
+    if (StepCount() == turn_.first_step) return;
+    for (Buffer* buffer : turn_.buffers) Keep(*buffer, turn_.first_step, StepCount() - 1);
+    std::vector<int> origins;
+    double flops = 0;
+    for (const Node* node : turn_.nodes) {
+      std::ranges::copy(SourcesOf(model_, *node, source_nodes_), std::back_inserter(origins));
+      flops += CountFlops(*node).value_or(0);
+    }
+    for (int step = turn_.first_step; step < StepCount(); ++step) {
+      StepInfo& info = schedule_.steps[step].info;
+      info.name = name;
+      info.choices = turn_.choices;
+      if (!origins.empty()) info.origins = {origins.front()};
+    }
+    for (int step : turn_.kernels) {
+      StepInfo& info = schedule_.steps[step].info;
+      info.dims = turn_.dims;
+      info.origins = origins;
+      info.flops = flops / static_cast<double>(turn_.kernels.size());
+      info.bytes = turn_.bytes / std::ssize(turn_.kernels);
+    }
+  }
+
+  // The slot in which a result will be found. Views are listed, to be given to their slots once they have
+  // memory.
+  Slot* Export(const Value& value, std::vector<std::pair<Slot*, View>>& exported) {
+    if (slots_[value.id]) return slots_[value.id];
+    Slot* slot = slots_[value.id] = NewSlot();
+    if (value.is_constant()) {
+      slot->own = value.constant;
+      return slot;
+    }
+    turn_ = {.first_step = StepCount()};
+    const auto suits = [](const View& view) { return view.IsDense() && view.buffer->in_arena; };
+    exported.emplace_back(slot, ReadIf(value, RowMajor(value.type.rank()), suits));
+    EndTurn(value.name);
+    return slot;
+  }
+
+  void AllocateArena() {
+    std::vector<Buffer*> used;
+    for (Buffer& buffer : schedule_.buffers) {
+      if (buffer.in_arena && buffer.first_step >= 0) used.push_back(&buffer);
+    }
+    schedule_.arena_size = PlanArena(used);
+    schedule_.arena = AllocatePages(schedule_.arena_size.bytes);
+    for (Buffer* buffer : used) buffer->base = schedule_.arena.get() + buffer->arena_offset;
+  }
+
+  const Model& model_;
+  const PlanOptions& options_;
+  int source_nodes_;
+  Schedule& schedule_;
+  Placement placement_;
+  std::vector<std::vector<View>> views_;  // By value id.
+  std::vector<Slot*> slots_;              // By value id.
+  std::vector<State> states_;             // By node id.
+  Turn turn_;
+};
+
+}  // namespace
+
+std::unique_ptr<Schedule> Lower(const Model& model, const Partition& partition, const PlanOptions& options,
+                                int source_nodes) {
+  auto schedule = std::make_unique<Schedule>();
+  Lowerer(model, options, source_nodes, *schedule).Run(partition);
+  return schedule;
+}
+
+}  // namespace graphweld

@@ -1,0 +1,16 @@
+// Lowers the nodes of one stage into a schedule.
+#pragma once
+
+#include <memory>
+
+#include "executor/partition.h"
+#include "executor/schedule.h"
+
+namespace graphweld {
+
+// Steps' origins are ids below `source_nodes`. The schedule refers to `model`. Throws kUnsupported for a node
+// that neither a family nor the reference can compute.
+std::unique_ptr<Schedule> Lower(const Model& model, const Partition& partition, const PlanOptions& options,
+                                int source_nodes);
+
+}  // namespace graphweld

@@ -1,0 +1,59 @@
+// A flat list of steps, and the memory in which they work.
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "executor/arena.h"
+#include "executor/lowering.h"
+#include "executor/memory.h"
+#include "executor/plan.h"
+
+namespace graphweld {
+
+struct Step {
+  StepInfo info;
+  StepBody body;
+};
+
+// A value as a whole Datum: an input, a result, or one that cannot lie in the arena.
+struct Slot {
+  Slot() = default;
+  Slot(const Slot&) = delete;
+
+  Datum own;
+  const Datum* datum = &own;
+};
+
+// Steps point into it, so it never moves.
+struct Schedule {
+  struct Input {
+    Slot* slot = nullptr;
+    Buffer* buffer = nullptr;  // Null if the input is not plannable.
+  };
+
+  // `step_ms`, if given, is extended by the time of each step.
+  void Run(std::span<const Datum* const> arguments, ThreadPool& pool, std::vector<double>* step_ms);
+
+  std::vector<Step> steps;
+  std::vector<Input> inputs;
+  std::vector<const Slot*> results;  // Valid until the next run.
+
+  std::deque<Buffer> buffers;
+  std::deque<Slot> slots;
+  std::shared_ptr<std::byte> arena;
+  ArenaSize arena_size;
+  WeightPool packed_weights;
+  std::vector<Tensor> weights_in_place;
+};
+
+// The elements of a plain tensor, aligned for their type.
+std::byte* AlignedBytes(const Tensor& tensor);
+// A tensor over the bytes of a row-major view, which must outlive it.
+Tensor Borrowed(const View& view);
+// A copy that does not depend on borrowed bytes.
+Datum Owned(const Datum& datum);
+
+}  // namespace graphweld

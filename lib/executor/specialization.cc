@@ -1,0 +1,196 @@
+#include "executor/specialization.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/editor.h"
+#include "graph/traversal.h"
+#include "ops/inference.h"
+#include "ops/interpreter.h"
+#include "ops/operator.h"
+#include "passes/pipeline.h"
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+// A constant result may be this large, or else four times its operands, as widened weights are.
+constexpr int64_t kFoldedBytes = int64_t{32} << 20;
+
+bool HoldsTensor(const Type& type) { return type.is_tensor() || type.kind == TypeKind::kUnknown; }
+
+// Sequences and optionals keep what was known about them: their contents may change from run to run.
+Type TypeFor(const Datum& datum, Type known) {
+  if (HoldsTensor(known)) {
+    if (datum.tensor) return Type::OfTensor(datum.tensor.type(), ToShape(datum.tensor.dims()));
+    return {datum.is_sequence ? TypeKind::kSequence : TypeKind::kOptionalTensor};
+  }
+  known.shape.reset();
+  return known;
+}
+
+void ReplaceByConstant(Editor& editor, Value& value, Tensor tensor) {
+  editor.ReplaceAllUses(value, *editor.AddConstant(std::move(tensor), value.name));
+}
+
+// The value of a tensor whose elements inference has worked out.
+Tensor InferredValue(const Type& type) {
+  const std::optional<Dims> dims = type.StaticDims();
+  if (!dims || !type.elements) return {};
+  const std::optional<std::vector<int64_t>> elements = ToConstants(*type.elements);
+  return elements ? Tensor::FromInts(type.element, *dims, *elements) : Tensor();
+}
+
+bool IsWorthFolding(const Node& node) {
+  int64_t operand_bytes = 0;
+  for (const Value* input : node.inputs) {
+    if (input && !input->is_constant()) return false;
+    if (input) operand_bytes += input->constant.byte_size();
+  }
+  if (!node.Subgraphs().empty() || !IsDeterministic(node)) return false;
+  return std::ranges::all_of(node.outputs, [&](const Value* output) {
+    if (!output) return true;
+    const int64_t most =
+        std::max(kFoldedBytes, 4 * operand_bytes) / std::max(SizeOf(output->type.element), 1);
+    return output->type.is_tensor() && output->type.StaticSize().value_or(0) <= most;
+  });
+}
+
+// One sweep over the main graph, producers first. It depends on no pass, so that level 0 can check them.
+class Folder {
+ public:
+  explicit Folder(Model& model) : model_(model), editor_(model) {}
+
+  int64_t Run() {
+    pending_ = SortedNodes(model_.graph());
+    std::ranges::reverse(pending_);
+    for (Node* node : pending_) {
+      if (node->alive && IsUnused(*node)) editor_.Erase(*node);
+    }
+    Commit();
+    while (!pending_.empty()) {
+      Node& node = *pending_.back();
+      pending_.pop_back();
+      if (!node.alive) continue;
+      try {
+        Visit(node);
+      } catch (const Error& error) {
+        Fail(error.kind(), "node ", node.Label(), ": ", error.what());
+      }
+    }
+    return removed_;
+  }
+
+ private:
+  void Visit(Node& node) {
+    if (const Function* function = model_.FindFunction(node)) {
+      std::vector<Attribute> attributes = node.attributes;
+      std::ranges::copy(function->attribute_defaults, std::back_inserter(attributes));
+      return Expand(node, *function->body, node.inputs, attributes);
+    }
+    if (node.Is("If") && node.input(0)->is_constant()) {
+      const Tensor& condition = node.input(0)->constant;
+      Require(condition.size() == 1, "the condition must have one element");
+      return Expand(node, *Op(node).Subgraph(condition.IntAt(0) ? "then_branch" : "else_branch"), {}, {});
+    }
+    InferNode(node);
+    std::vector<Tensor> values;
+    for (const Value* output : node.outputs)
+      values.push_back(output ? InferredValue(output->type) : Tensor());
+    if (!(values.size() == 1 && values[0]) && IsWorthFolding(node) && MissingKernel(model_, node).empty()) {
+      std::vector<Datum> operands;
+      for (const Value* input : node.inputs) operands.push_back(input ? input->constant : Tensor());
+      std::ranges::transform(EvaluateNode(model_, node, operands), values.begin(), &Datum::tensor);
+    }
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (values[i] && node.outputs[i]) ReplaceByConstant(editor_, *node.outputs[i], std::move(values[i]));
+    }
+    Commit();
+  }
+
+  void Expand(Node& node, const Graph& body, std::span<Value* const> arguments,
+              std::span<const Attribute> attributes) {
+    const std::vector<Node*> originals = SortedNodes(body);
+    const std::vector<Value*> results = editor_.Inline(body, model_.graph(), arguments, attributes);
+    std::vector<Node*> copies;
+    std::ranges::copy_if(editor_.pending().added, std::back_inserter(copies),
+                         [&](const Node* copy) { return copy->graph == node.graph; });
+    for (size_t i = 0; i < copies.size(); ++i) copies[i]->absorbed = {originals[i]->id};
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (!node.outputs[i] || node.outputs[i]->uses.empty()) continue;
+      Require(i < results.size() && results[i], "its body does not compute output ", i);
+      editor_.ReplaceAllUses(*node.outputs[i], *results[i]);
+    }
+    // Identities in front of the graph's outputs may have been added too.
+    const std::vector<Node*> added = editor_.Commit().added;
+    std::copy_if(added.rbegin(), added.rend(), std::back_inserter(pending_),
+                 [&](const Node* copy) { return copy->graph == &model_.graph(); });
+  }
+
+  void Commit() { removed_ += std::ssize(editor_.Commit().erased); }
+
+  Model& model_;
+  Editor editor_;
+  std::vector<Node*> pending_;  // The next one is last.
+  int64_t removed_ = 0;
+};
+
+}  // namespace
+
+void BindInputs(Model& model, std::span<const Datum> inputs) {
+  const std::vector<Value*>& declared = model.graph().inputs;
+  Require(inputs.size() == declared.size(), "the model has ", declared.size(), " inputs, not ",
+          inputs.size());
+  Editor editor(model);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    Value& input = *declared[i];
+    if (!inputs[i] && input.default_value) {
+      ReplaceByConstant(editor, input, input.default_value);
+      continue;
+    }
+    Require(inputs[i] || !input.declared.is_tensor(), "the input ", input.name, " has no value");
+    const Type type = TypeFor(inputs[i], input.declared);
+    Require(!Contradicts(type, input.declared), "the input ", input.name, " is ", type.ToString(),
+            ", but the model takes ", input.declared.ToString());
+    input.type = input.declared = type;
+    input.default_value = {};
+  }
+  editor.Commit();
+}
+
+void CutAt(Model& model, std::span<const int> boundary, const std::vector<bool>& pinned,
+           std::span<const Datum* const> data) {
+  Editor editor(model);
+  model.graph().inputs.clear();
+  for (size_t i = 0; i < boundary.size(); ++i) {
+    Value& old = model.value(boundary[i]);
+    Value& input = model.NewValue(old.name);
+    input.type = input.declared = TypeFor(*data[i], old.type);
+    Model::AddInput(model.graph(), input);
+    if (pinned[i]) {
+      ReplaceByConstant(editor, old, data[i]->tensor);
+    } else {
+      editor.ReplaceAllUses(old, input);
+    }
+  }
+  editor.Commit();
+}
+
+int64_t Specialize(Model& model, int level) {
+  int64_t removed = Folder(model).Run();
+  if (level == 0) return removed;
+  RunPipeline(model, DefaultPipeline(level));
+  return removed + Folder(model).Run();
+}
+
+std::vector<int> SourcesOf(const Model& model, const Node& node, int source_nodes) {
+  std::set<int> reached;
+  for (std::vector<int> pending = {node.id}; !pending.empty();) {
+    const Node& next = model.node(pending.back());
+    pending.pop_back();
+    if (reached.insert(next.id).second) std::ranges::copy(next.absorbed, std::back_inserter(pending));
+  }
+  return {reached.begin(), reached.lower_bound(source_nodes)};
+}
+
+}  // namespace graphweld
