@@ -1,4 +1,5 @@
 #include "executor/conv/families.h"
+#include "executor/dense/families.h"
 #include "executor/lowering.h"
 
 namespace graphweld {
@@ -6,10 +7,9 @@ namespace graphweld {
 // A family that can fuse a node with a heavier neighbour comes before one that would take it alone.
 std::span<const Family> AllFamilies() {
   static const std::vector<Family> families = {
-      LowerWindows,
-      LowerConvTranspose,
-      LowerMeanOfPixels,
-      LowerResize,
+      LowerWindows, LowerConvTranspose, LowerMeanOfPixels,    LowerResize,           LowerLinear,
+      LowerMatMul,  LowerAttention,     LowerRotaryEmbedding, LowerRowNormalization, LowerGroupNormalization,
+      LowerSoftmax, LowerReduction,     LowerRecurrent,
   };
   return families;
 }

@@ -102,6 +102,12 @@ int64_t VisibleKeys(const Attention& a, const float* mask, int64_t query) {
   return end > 0 ? end : limit;
 }
 
+HWY_NOINLINE void CapScores(float cap, float* scores, int64_t count) {
+  const Floats limit = hn::Set(kFloats, cap), inverse = hn::Set(kFloats, 1 / cap);
+  MapElements(kFloats, scores, scores, count,
+              [&](Floats x) HWY_ATTR { return hn::Mul(limit, Tanh(kFloats, hn::Mul(x, inverse))); });
+}
+
 // out = weighted / sum
 HWY_INLINE void WriteOutput(const Attention& a, const float* weighted, float sum, float* out) {
   const Floats share = hn::Set(kFloats, sum == 0 && a.zero_if_all_masked ? 0 : 1 / sum);
@@ -195,6 +201,7 @@ class BlockedAttention {
     const Product scores = {key_rows, a_.key.position_stride, 1, panel.queries, a_.head_size, scores_, kPanel,
                             nullptr};
     panel.count > kLanes ? Multiply<2>(scores, keys) : Multiply<1>(scores, keys);
+    if (a_.softcap > 0) CapScores(a_.softcap, scores_, keys * kPanel);
     if (panel.mask) AddMask(panel, first_key, keys);
     if (a_.causal) HideFuture(panel, first_key, keys);
     HWY_ALIGN float keep[kPanel];
@@ -305,9 +312,12 @@ void AttendOneQuery(const Attention& a, int64_t batch, int64_t head, int64_t que
   const float* const mask = a.mask.data ? a.mask.At(batch, head, query) : nullptr;
   const float* const row = a.query.At(batch, head, query);
   const int64_t keys = VisibleKeys(a, mask, query);
+  for (int64_t key = 0; key < keys; ++key)
+    scores[key] = a.scale * Dot(row, a.key.At(batch, key_head, key), a.head_size);
+  if (a.softcap > 0) CapScores(a.softcap, scores, keys);
   float largest = kLowest;
   for (int64_t key = 0; key < keys; ++key) {
-    scores[key] = a.scale * Dot(row, a.key.At(batch, key_head, key), a.head_size) + (mask ? mask[key] : 0);
+    if (mask) scores[key] += mask[key];
     largest = std::max(largest, scores[key]);
   }
   std::fill(scores + keys, scores + RoundUp(keys, kLanes), -kInfinity);

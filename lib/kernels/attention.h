@@ -37,6 +37,7 @@ struct Attention {
   int64_t head_size = 0;
   int64_t value_size = 0;
   float scale = 1;
+  float softcap = 0;  // If positive, a score s becomes softcap * tanh(s / softcap) before the mask is added.
   bool causal = false;  // Query i sees the keys up to i + causal_offset.
   int64_t causal_offset = 0;
   bool zero_if_all_masked = false;  // A query whose scores are all -infinity gives zeros rather than NaN.

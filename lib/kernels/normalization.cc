@@ -147,10 +147,42 @@ void Standardize(const float* in, float* out, int64_t count, float mean, float s
   });
 }
 
+// The mean of term(in[row * stride]), in four sums to hide the latency of adding.
+template <class Term>
+HWY_INLINE Floats ColumnMean(const float* in, int64_t rows, int64_t stride, int64_t lanes, Term term) {
+  Floats a = hn::Zero(kFloats), b = a, c = a, e = a;
+  const auto at = [&](int64_t row) HWY_ATTR { return term(LoadUpTo(in + row * stride, lanes)); };
+  int64_t row = 0;
+  for (; row + 4 <= rows; row += 4) {
+    a = hn::Add(a, at(row)), b = hn::Add(b, at(row + 1));
+    c = hn::Add(c, at(row + 2)), e = hn::Add(e, at(row + 3));
+  }
+  for (; row < rows; ++row) a = hn::Add(a, at(row));
+  return hn::Div(hn::Add(hn::Add(a, b), hn::Add(c, e)), hn::Set(kFloats, rows));
+}
+
+void ColumnMoments(const float* in, int64_t rows, int64_t columns, float* means, float* variances) {
+  ForEachVector(columns, [&](int64_t j, int64_t lanes) HWY_ATTR {
+    const Floats mean = ColumnMean(in + j, rows, columns, lanes, [](Floats x) HWY_ATTR { return x; });
+    const auto square = [&](Floats x) HWY_ATTR { return hn::Mul(hn::Sub(x, mean), hn::Sub(x, mean)); };
+    StoreUpTo(mean, means + j, lanes);
+    StoreUpTo(ColumnMean(in + j, rows, columns, lanes, square), variances + j, lanes);
+  });
+}
+
+void StandardizeColumns(const float* in, float* out, int64_t rows, int64_t columns, const float* means,
+                        const float* scales, const float* shifts) {
+  for (int64_t row = 0; row < rows; ++row, in += columns, out += columns) {
+    WriteElements(kFloats, out, columns, [&](auto load) HWY_ATTR {
+      return hn::MulAdd(hn::Sub(load(in), load(means)), load(scales), load(shifts));
+    });
+  }
+}
+
 }  // namespace
 
-constexpr NormalizationKernels kNormalizationKernels = {SoftmaxRows, SoftmaxColumns, NormalizeRows, MomentsOf,
-                                                        Standardize};
+constexpr NormalizationKernels kNormalizationKernels = {
+    SoftmaxRows, SoftmaxColumns, NormalizeRows, MomentsOf, Standardize, ColumnMoments, StandardizeColumns};
 
 }  // namespace graphweld::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

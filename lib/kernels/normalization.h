@@ -41,6 +41,11 @@ struct NormalizationKernels {
 
   // out = (in - mean) * scale + shift
   void (*standardize)(const float* in, float* out, int64_t count, float mean, float scale, float shift);
+
+  // The same two for the columns of a dense matrix, with an element of each array for each column.
+  void (*column_moments)(const float* in, int64_t rows, int64_t columns, float* means, float* variances);
+  void (*standardize_columns)(const float* in, float* out, int64_t rows, int64_t columns, const float* means,
+                              const float* scales, const float* shifts);
 };
 
 const NormalizationKernels& NormalizationKernelsFor(Target target);
