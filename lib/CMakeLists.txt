@@ -1,6 +1,6 @@
 # One target a folder. A folder includes only the folders listed before it.
 
-graphweld_library(support Threads::Threads)
+graphweld_library(support Threads::Threads nlohmann_json::nlohmann_json)
 target_include_directories(graphweld_support SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_link_libraries(graphweld_support PUBLIC ${XXHASH_LIBRARY})
 
@@ -17,7 +17,7 @@ graphweld_library(proto graphweld_graph ONNX::onnx protobuf::libprotobuf)
 
 graphweld_library(ops graphweld_proto)
 
-graphweld_library(formats graphweld_ops nlohmann_json::nlohmann_json)
+graphweld_library(formats graphweld_ops)
 
 graphweld_library(rewrite graphweld_ops)
 

@@ -25,12 +25,6 @@ constexpr int64_t kMappedTensorBytes = int64_t{1} << 20;
 constexpr int64_t kMappingAlignment = int64_t{64} << 10;
 constexpr int64_t kAlignment = 64;
 
-struct Reference {
-  std::string location;
-  int64_t offset = 0;
-  std::optional<int64_t> length;
-};
-
 int64_t ParseCount(const TensorProto& tensor, const onnx::StringStringEntryProto& entry) {
   const std::string& text = entry.value();
   int64_t count = -1;
@@ -38,17 +32,6 @@ int64_t ParseCount(const TensorProto& tensor, const onnx::StringStringEntryProto
   Require(count >= 0 && end == text.data() + text.size(), "the tensor '", tensor.name(), "' has the data ",
           entry.key(), " '", text, "', which is no number of bytes");
   return count;
-}
-
-Reference ReferenceOf(const TensorProto& tensor) {
-  Reference reference;
-  for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
-    if (entry.key() == "location") reference.location = entry.value();
-    if (entry.key() == "offset") reference.offset = ParseCount(tensor, entry);
-    if (entry.key() == "length") reference.length = ParseCount(tensor, entry);
-  }
-  Require(!reference.location.empty(), "the tensor '", tensor.name(), "' is external but names no data file");
-  return reference;
 }
 
 bool IsBelow(const fs::path& file, const fs::path& folder) {
@@ -74,7 +57,7 @@ std::string LocateDataFile(const std::string& location, const std::string& model
   return file;
 }
 
-Tensor ViewOf(const TensorProto& tensor, const Reference& reference,
+Tensor ViewOf(const TensorProto& tensor, const DataReference& reference,
               const std::shared_ptr<const MappedFile>& file) {
   auto [type, dims] = HeaderOf(tensor);
   Require(type != ElementType::kString, "the strings of '", tensor.name(), "' cannot be in a data file");
@@ -91,20 +74,20 @@ Tensor ViewOf(const TensorProto& tensor, const Reference& reference,
 
 struct Placed {
   TensorProto* tensor;
-  int64_t offset, length;
+  DataReference reference;
 };
 
 std::vector<Placed> WritePayloads(ModelMessage& message, AtomicFile& file) {
   std::vector<Placed> placed;
   ForEachTensor(message.proto(), [&](TensorProto& proto) {
-    const Tensor tensor = message.TakePayload(proto).tensor;
+    const auto [tensor, typed] = message.TakePayload(proto);
     if (!tensor) return;
     const int64_t length = tensor.byte_size();
     const int64_t offset =
         RoundUp(file.size(), length >= kMappedTensorBytes ? kMappingAlignment : kAlignment);
     file.Write(std::string(offset - file.size(), '\0'));
     file.Write(tensor);
-    placed.push_back({&proto, offset, length});
+    placed.push_back({&proto, {"", offset, length, typed && !message.external_data}});
   });
   file.Flush();
   return placed;
@@ -150,13 +133,15 @@ void ResolveExternalData(ModelMessage& message, const std::string& model_path) {
   std::map<std::string, std::shared_ptr<const MappedFile>> files;
   ForEachTensor(message.proto(), [&](TensorProto& tensor) {
     if (tensor.data_location() != TensorProto::EXTERNAL) return;
-    const Reference reference = ReferenceOf(tensor);
+    const DataReference reference = ReferenceOf(tensor);
     auto& file = files[reference.location];
     if (!file) file = MappedFile::Open(LocateDataFile(reference.location, model_path));
     const Tensor view = ViewOf(tensor, reference, file);
     tensor.clear_data_location();
     tensor.clear_external_data();
-    message.SetTensor(tensor, view);
+    ClearData(tensor);
+    message.SetPayload(tensor, {view, reference.typed});
+    if (view.byte_size() < kPayloadBytes) message.Inline(tensor);
   });
 }
 
@@ -169,16 +154,30 @@ std::vector<std::string> DataFilesIn(ModelMessage& message, const std::string& m
   return {files.begin(), files.end()};
 }
 
-void ReferToFile(TensorProto& tensor, const std::string& location, int64_t offset, int64_t length) {
+DataReference ReferenceOf(const TensorProto& tensor) {
+  DataReference reference;
+  for (const onnx::StringStringEntryProto& entry : tensor.external_data()) {
+    if (entry.key() == "location") reference.location = entry.value();
+    if (entry.key() == "offset") reference.offset = ParseCount(tensor, entry);
+    if (entry.key() == "length") reference.length = ParseCount(tensor, entry);
+    reference.typed |= entry.key() == "typed";
+  }
+  Require(!reference.location.empty(), "the tensor '", tensor.name(), "' is external but names no data file");
+  return reference;
+}
+
+void SetReference(TensorProto& tensor, const DataReference& reference) {
   tensor.set_data_location(TensorProto::EXTERNAL);
   tensor.clear_external_data();
-  const std::pair<const char*, std::string> entries[] = {
-      {"location", location}, {"offset", StrCat(offset)}, {"length", StrCat(length)}};
-  for (const auto& [key, value] : entries) {
+  const auto add = [&](const char* key, const std::string& value) {
     onnx::StringStringEntryProto& entry = *tensor.add_external_data();
     entry.set_key(key);
     entry.set_value(value);
-  }
+  };
+  add("location", reference.location);
+  add("offset", StrCat(reference.offset));
+  if (reference.length) add("length", StrCat(*reference.length));
+  if (reference.typed) add("typed", "");
 }
 
 // Two files cannot be replaced in one step. Where the data file's name is taken, the new model therefore
@@ -196,10 +195,12 @@ int64_t SaveWithDataFile(ModelMessage& message, const std::string& path, const s
   const std::string first =
       DataPath(path, [&](const std::string& name) { return !fs::exists(fs::symlink_status(name, error)); });
   AtomicFile model(path), data(first), moved_model(path);
-  const std::vector<Placed> placed = WritePayloads(message, data);
+  std::vector<Placed> placed = WritePayloads(message, data);
   const auto write_model = [&](const std::string& data_path, AtomicFile& file) {
-    const std::string location = fs::path(data_path).filename();
-    for (const Placed& entry : placed) ReferToFile(*entry.tensor, location, entry.offset, entry.length);
+    for (auto& [tensor, reference] : placed) {
+      reference.location = fs::path(data_path).filename();
+      SetReference(*tensor, reference);
+    }
     write(message, file);
     file.Flush();
   };

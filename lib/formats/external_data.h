@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,8 +19,15 @@ void ResolveExternalData(ModelMessage& message, const std::string& model_path);
 // The files that the unresolved message refers to, each once.
 std::vector<std::string> DataFilesIn(ModelMessage& message, const std::string& model_path);
 
-// Sets a tensor's reference to its data.
-void ReferToFile(onnx::TensorProto& tensor, const std::string& location, int64_t offset, int64_t length);
+// Where an external tensor's data is.
+struct DataReference {
+  std::string location;
+  int64_t offset = 0;
+  std::optional<int64_t> length;
+  bool typed = false;  // Only in a JSON graph's side file. See Payload.
+};
+DataReference ReferenceOf(const onnx::TensorProto& tensor);  // Throws kInput.
+void SetReference(onnx::TensorProto& tensor, const DataReference& reference);
 
 using ModelWriter = std::function<void(ModelMessage&, AtomicFile&)>;
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <unordered_set>
 
 #include "formats/external_data.h"
 #include "formats/foreign_file.h"
@@ -40,10 +41,7 @@ ModelMessage ParseFile(const std::string& path) {
 
 ModelMessage ReadMessage(const std::string& path) {
   ModelMessage message = ParseFile(path);
-  NamingFile(path, [&] {
-    if (!FormatOf(path).always_has_data_file) message.external_data = !DataFilesIn(message, path).empty();
-    ResolveExternalData(message, path);
-  });
+  NamingFile(path, [&] { ResolveExternalData(message, path); });
   return message;
 }
 
@@ -51,6 +49,35 @@ Model ValidatedModel(ModelMessage message) {
   Model model = ImportModel(std::move(message));
   ValidateModel(model);
   return model;
+}
+
+// Whether a graph lacks a name, repeats a node's name or reads a tensor before it is defined, at any depth.
+bool NeedsRepair(const onnx::GraphProto& graph, std::unordered_set<std::string_view>& defined) {
+  for (const auto& input : graph.input()) defined.insert(input.name());
+  for (const auto& tensor : graph.initializer()) defined.insert(tensor.name());
+  for (const auto& sparse : graph.sparse_initializer()) defined.insert(sparse.values().name());
+  const auto undefined = [&](const std::string& name) { return !name.empty() && !defined.contains(name); };
+  const auto faulty = [&](const onnx::AttributeProto& body) {
+    return body.has_g() && NeedsRepair(body.g(), defined);
+  };
+  std::unordered_set<std::string_view> node_names;
+  for (const onnx::NodeProto& node : graph.node()) {
+    if (!node.name().empty() && !node_names.insert(node.name()).second) return true;
+    if (std::ranges::any_of(node.input(), undefined) || std::ranges::any_of(node.attribute(), faulty))
+      return true;
+    defined.insert(node.output().begin(), node.output().end());
+  }
+  return graph.name().empty();
+}
+
+// Whether ONNX's checker or a runtime would refuse the model as it is stored.
+bool NeedsRepair(const onnx::ModelProto& model) {
+  const auto untyped = [](const onnx::ValueInfoProto& output) {
+    return !output.has_type() ||
+           (output.type().has_tensor_type() && !output.type().tensor_type().has_shape());
+  };
+  std::unordered_set<std::string_view> defined;
+  return std::ranges::any_of(model.graph().output(), untyped) || NeedsRepair(model.graph(), defined);
 }
 
 // The source's data files, unless the source itself is being replaced.
@@ -97,6 +124,13 @@ std::string ModelText(const Model& model) { return PrintTextModel(ExportModel(mo
 
 int64_t SaveModel(const Model& model, const std::string& path, const SaveOptions& options) {
   return WriteMessage(ExportModel(model), path, options);
+}
+
+int64_t ConvertModel(const std::string& source, const std::string& path, bool external_data) {
+  ModelMessage message = ReadMessage(source);
+  const Model model = NamingFile(source, [&] { return ValidatedModel(message.Clone()); });
+  return WriteMessage(NeedsRepair(message.proto()) ? ExportModel(model) : std::move(message), path,
+                      {external_data, source});
 }
 
 int64_t StoredSize(const std::string& path) {

@@ -26,6 +26,10 @@ struct SaveOptions {
 // were. Returns the size of the model's file and its data file together. Throws kOutput.
 int64_t SaveModel(const Model& model, const std::string& path, const SaveOptions& options = {});
 
+// Validates the model and saves it field for field, unless it needs a repair: unsorted nodes, repeated node
+// names, or outputs without a type. Returns the size, as SaveModel does.
+int64_t ConvertModel(const std::string& source, const std::string& path, bool external_data = false);
+
 // The size of a model's file and the data files that it refers to. Throws kInput.
 int64_t StoredSize(const std::string& path);
 // The paths of those data files, each once. Throws kInput.

@@ -1,25 +1,78 @@
 #include "formats/model_format.h"
 
+#include <google/protobuf/json/json.h>
+#include <onnx/onnx_pb.h>
+
+#include "formats/json_graph/model.h"
 #include "formats/text_model.h"
 #include "formats/wire.h"
 
 namespace graphweld {
 namespace {
 
+namespace protobuf = google::protobuf;
 using File = std::shared_ptr<const MappedFile>;
 
-constexpr ModelFormat kBinary = {[](const File& file) { return ParseBinaryModel(file->text(), file); },
-                                 WriteBinaryModel};
+constexpr size_t kMaxCauseLength = 200;
 
-constexpr ModelFormat kText = {
-    [](const File& file) { return ParseTextModel(Utf8Text(file->text())); },
-    [](ModelMessage& message, AtomicFile& file) { file.Write(PrintTextModel(message)); }};
+// In ONNX's own formats a data file is a choice, which the written model repeats.
+ModelMessage NotingExternalData(ModelMessage message) {
+  ForEachTensor(message.proto(), [&](const onnx::TensorProto& tensor) {
+    message.external_data |= tensor.data_location() == onnx::TensorProto::EXTERNAL;
+  });
+  return message;
+}
+
+ModelMessage ParseBinary(const File& file) {
+  return NotingExternalData(ParseBinaryModel(file->text(), file));
+}
+
+ModelMessage ParseText(const File& file) {
+  return NotingExternalData(ParseTextModel(Utf8Text(file->text())));
+}
+
+// Only protobuf's mapping has the key "graph".
+ModelMessage ParseJson(const File& file) {
+  const std::string_view text = Utf8Text(file->text());
+  if (const auto json = Json::Parse(text); !json->Find("graph")) return json_graph::ReadModel(*json);
+  ModelMessage message;
+  const absl::Status status = protobuf::json::JsonStringToMessage(text, &message.proto());
+  Require(status.ok(), "with its key \"graph\" this is ONNX's protobuf JSON, but: ",
+          status.message().substr(0, kMaxCauseLength));
+  return NotingExternalData(std::move(message));
+}
+
+void WriteText(ModelMessage& message, AtomicFile& file) { file.Write(PrintTextModel(message)); }
+
+void WriteJsonGraph(ModelMessage& message, AtomicFile& file) {
+  file.Write(json_graph::WriteModel(message).Print());
+  file.Write("\n");
+}
+
+void WriteProtobufJson(ModelMessage& message, AtomicFile& file) {
+  message.InlineAll();
+  protobuf::json::PrintOptions options;
+  options.add_whitespace = options.preserve_proto_field_names = true;
+  std::string text;
+  const absl::Status status = protobuf::json::MessageToJsonString(message.proto(), &text, options);
+  if (!status.ok()) Fail(ErrorKind::kOutput, "protobuf JSON cannot hold this model: ", status.message());
+  file.Write(text);
+}
+
+constexpr ModelFormat kBinary = {ParseBinary, WriteBinaryModel};
+constexpr std::pair<std::string_view, ModelFormat> kFormats[] = {
+    {".onnxtxt", {ParseText, WriteText}},
+    {".onnxtext", {ParseText, WriteText}},
+    {".json", {ParseJson, WriteJsonGraph, true}},
+    {".onnxjson", {ParseJson, WriteProtobufJson}},
+};
 
 }  // namespace
 
 const ModelFormat& FormatOf(const std::string& path) {
-  const std::string extension = ExtensionOf(path);
-  if (extension == ".onnxtxt" || extension == ".onnxtext") return kText;
+  for (const auto& [extension, format] : kFormats) {
+    if (ExtensionOf(path) == extension) return format;
+  }
   return kBinary;
 }
 

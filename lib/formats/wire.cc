@@ -80,8 +80,11 @@ int TypedFieldOf(const TensorProto& tensor) {
   }
 }
 
-bool HasData(const TensorProto& tensor) {
-  return tensor.has_raw_data() || tensor.float_data_size() > 0 || tensor.double_data_size() > 0;
+// An upper bound, without decoding the data.
+size_t DataBytes(const TensorProto& tensor) {
+  const size_t narrow = tensor.float_data_size() + tensor.int32_data_size();
+  const size_t wide = tensor.double_data_size() + tensor.int64_data_size() + tensor.uint64_data_size();
+  return tensor.raw_data().size() + 4 * narrow + 8 * wide;
 }
 
 class WireReader {
@@ -143,7 +146,10 @@ class WireWriter {
  public:
   explicit WireWriter(ModelMessage& message) {
     ForEachTensor(message.proto(), [&](TensorProto& tensor) {
-      if (const Payload* payload = message.FindPayload(tensor)) Mark(tensor, *payload);
+      const Payload* payload = message.FindPayload(tensor);
+      if (!payload) return;
+      // Integer fields are varints, not the payload's bytes.
+      payload->typed && !TypedFieldOf(tensor) ? message.Inline(tensor) : Mark(tensor, *payload);
     });
     if (!message.proto().SerializeToString(&skeleton_)) {
       Fail(ErrorKind::kOutput, "the graph is past 2 GiB even without its weights");
@@ -233,14 +239,14 @@ ModelMessage ParseBinaryModel(std::string_view bytes, std::shared_ptr<const Byte
 
 void ExtractPayloads(ModelMessage& message) {
   ForEachTensor(message.proto(), [&](TensorProto& proto) {
-    if (!HasData(proto) || message.FindPayload(proto)) return;
-    const size_t typed_bytes =
-        proto.float_data_size() * sizeof(float) + proto.double_data_size() * sizeof(double);
-    if (proto.raw_data().size() + typed_bytes < kPayloadBytes) return;
-    Tensor tensor = TensorFromProto(proto);
-    const bool typed = proto.raw_data().empty() && TypedFieldOf(proto) != 0;
-    message.SetTensor(proto, tensor);
-    if (message.FindPayload(proto)) message.SetPayload(proto, {std::move(tensor), typed});
+    if (DataBytes(proto) < kPayloadBytes || message.FindPayload(proto)) return;
+    const Payload payload{TensorFromProto(proto), proto.raw_data().empty()};
+    if (payload.tensor.type() == ElementType::kString) {
+      return SetRawData(payload.tensor, proto);  // Drops stray numbers.
+    }
+    ClearData(proto);
+    message.SetPayload(proto, payload);
+    if (payload.tensor.byte_size() < kPayloadBytes) message.Inline(proto);
   });
 }
 

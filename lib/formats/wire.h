@@ -15,7 +15,7 @@ inline constexpr int kMaxMessageDepth = 3 * kMaxGraphDepth + 32;
 // Payloads are views of `bytes`, which `source` keeps alive. Throws kInput.
 ModelMessage ParseBinaryModel(std::string_view bytes, std::shared_ptr<const ByteSource> source);
 
-// Turns large raw_data, float_data and double_data into payloads.
+// Turns the data of large tensors into payloads.
 void ExtractPayloads(ModelMessage& message);
 
 // The bytes that protobuf would write if the payloads were inline. Leaves markers in the messages of

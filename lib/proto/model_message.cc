@@ -2,6 +2,8 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <vector>
+
 #include "proto/conversions.h"
 
 namespace graphweld {
@@ -34,6 +36,19 @@ ModelMessage::ModelMessage()
 ModelMessage::ModelMessage(ModelMessage&&) noexcept = default;
 ModelMessage& ModelMessage::operator=(ModelMessage&&) noexcept = default;
 ModelMessage::~ModelMessage() = default;
+
+ModelMessage ModelMessage::Clone() {
+  ModelMessage copy;
+  copy.external_data = external_data;
+  *copy.proto_ = *proto_;
+  std::vector<const Payload*> payloads;
+  ForEachTensor(*proto_, [&](const onnx::TensorProto& tensor) { payloads.push_back(FindPayload(tensor)); });
+  auto next = payloads.begin();
+  ForEachTensor(*copy.proto_, [&](const onnx::TensorProto& tensor) {
+    if (const Payload* payload = *next++) copy.SetPayload(tensor, *payload);
+  });
+  return copy;
+}
 
 const Payload* ModelMessage::FindPayload(const onnx::TensorProto& tensor) const {
   const auto found = payloads_.find(&tensor);

@@ -29,7 +29,7 @@ inline constexpr int kMaxGraphDepth = 64;
 // The data of a TensorProto that holds none itself.
 struct Payload {
   Tensor tensor;
-  bool typed = false;  // It stands for float_data or double_data, which have the bytes of raw_data.
+  bool typed = false;  // It stands for the repeated field of its type, such as float_data, not for raw_data.
 };
 
 class ModelMessage {
@@ -38,6 +38,7 @@ class ModelMessage {
   ModelMessage(ModelMessage&&) noexcept;
   ModelMessage& operator=(ModelMessage&&) noexcept;
   ~ModelMessage();
+  ModelMessage Clone();  // Shares the payloads' bytes.
 
   onnx::ModelProto& proto() { return *proto_; }
   const onnx::ModelProto& proto() const { return *proto_; }
