@@ -34,5 +34,11 @@ OperatorFamily AttentionOperators();
 OperatorFamily RecurrentOperators();
 OperatorFamily ControlFlowOperators();
 OperatorFamily SequenceOperators();
+OperatorFamily QuantizationOperators();
+OperatorFamily SignalOperators();
+OperatorFamily SamplingOperators();
+OperatorFamily DetectionOperators();
+OperatorFamily LossOperators();
+OperatorFamily TextOperators();
 
 }  // namespace graphweld

@@ -39,6 +39,12 @@ Table MakeTable() {
       RecurrentOperators(),
       ControlFlowOperators(),
       SequenceOperators(),
+      QuantizationOperators(),
+      SignalOperators(),
+      SamplingOperators(),
+      DetectionOperators(),
+      LossOperators(),
+      TextOperators(),
   };
   Table table;
   for (OperatorFamily family : families) {

@@ -1,0 +1,85 @@
+// Operators on text and encoded images. Only TfIdfVectorizer has a kernel, for tokens that are integers.
+#include <algorithm>
+#include <map>
+#include <string>
+
+#include "ops/families.h"
+#include "ops/nn/arithmetic.h"
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+void InferTfIdfVectorizer(Inference& op) {
+  const Dims columns = op.Ints("ngram_indexes");
+  Require(!columns.empty() && std::ranges::min(columns) >= 0 && std::ranges::max(columns) < kMaxDimension,
+          "ngram_indexes is empty or out of range");
+  std::optional<Shape> shape = op.input(0).shape;
+  Require(!shape || shape->size() == 1 || shape->size() == 2, "the input needs 1 or 2 axes");
+  if (shape) shape->back() = std::ranges::max(columns) + 1;
+  op.Set(0, ElementType::kFloat32, shape);
+}
+
+// The output column of each n-gram. The pool lists all 1-grams, then all 2-grams, and so on.
+std::map<Dims, int64_t> ColumnsOfGrams(const Op& op) {
+  const Dims pool = op.Ints("pool_int64s"), starts = op.Ints("ngram_counts"),
+             columns = op.Ints("ngram_indexes");
+  std::map<Dims, int64_t> grams;
+  size_t next = 0;
+  for (int64_t n = 1; n <= std::ssize(starts); ++n) {
+    const int64_t end = n < std::ssize(starts) ? starts[n] : std::ssize(pool);
+    Require(starts[n - 1] >= 0 && starts[n - 1] <= end && end <= std::ssize(pool),
+            "ngram_counts does not fit the pool");
+    for (int64_t at = starts[n - 1]; at + n <= end; at += n) {
+      Require(next < columns.size(), "ngram_indexes is shorter than the pool");
+      grams.emplace(Dims(pool.begin() + at, pool.begin() + at + n), columns[next++]);
+    }
+  }
+  return grams;
+}
+
+void CountGrams(const Op& op, const std::map<Dims, int64_t>& grams, std::span<const int64_t> tokens,
+                double* counts) {
+  const int64_t shortest = op.Int("min_gram_length"), longest = op.Int("max_gram_length");
+  const int64_t skips = std::min<int64_t>(op.Int("max_skip_count"), std::ssize(tokens));
+  for (int64_t step = 1; step <= skips + 1; ++step) {
+    for (int64_t start = 0; start < std::ssize(tokens); ++start) {
+      Dims gram;
+      for (int64_t at = start; at < std::ssize(tokens) && std::ssize(gram) < longest; at += step) {
+        gram.push_back(tokens[at]);
+        if (std::ssize(gram) < shortest || (gram.size() == 1 && step > 1)) continue;
+        if (const auto found = grams.find(gram); found != grams.end()) ++counts[found->second];
+      }
+    }
+  }
+}
+
+void EvaluateTfIdfVectorizer(Evaluation& op) {
+  const Dims dims = op.InferredDims(), tokens = op.input(0).ToInts();
+  const std::string mode = op.String("mode");
+  Require(mode == "TF" || mode == "IDF" || mode == "TFIDF", "unknown mode '", mode, "'");
+  const std::map<Dims, int64_t> grams = ColumnsOfGrams(op);
+  const int64_t length = op.input(0).dims().back(), width = dims.back();
+  std::vector<double> y = ZeroDoubles(dims);
+  for (int64_t row = 0; row * width < std::ssize(y); ++row) {
+    CountGrams(op, grams, std::span(tokens).subspan(row * length, length), &y[row * width]);
+  }
+  const std::vector<double> weights = op.FindFloats("weights").value_or(std::vector<double>(width, 1));
+  Require(std::ssize(weights) >= width, "weights is shorter than the output");
+  for (size_t at = 0; at < y.size() && mode != "TF"; ++at) {
+    y[at] = (mode == "IDF" ? std::min(y[at], 1.0) : y[at]) * weights[at % width];
+  }
+  op.Set(0, Tensor::FromDoubles(ElementType::kFloat32, dims, y));
+}
+
+constexpr Operator kOperators[] = {
+    {"ImageDecoder"}, {"RegexFullMatch"},
+    {"StringConcat"}, {"StringNormalizer"},
+    {"StringSplit"},  {"TfIdfVectorizer", 0, InferTfIdfVectorizer, EvaluateTfIdfVectorizer},
+};
+
+}  // namespace
+
+OperatorFamily TextOperators() { return kOperators; }
+
+}  // namespace graphweld
