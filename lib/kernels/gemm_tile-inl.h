@@ -45,7 +45,10 @@ struct TileRow {
   intptr_t prefetch_step;
 };
 
-template <int kRows, int kVectors>
+// How much of a tile's last vector is used.
+enum class Last { kWhole, kPartial, kAtMostHalf };
+
+template <Last kLast, int kRows, int kVectors>
 HWY_INLINE void AddOuterProduct(const float* const (&a)[kRows], int64_t k, const float* b,
                                 int64_t panel_stride, Floats (&sums)[kRows][kVectors]) {
   Floats weights[kVectors];
@@ -55,13 +58,17 @@ HWY_INLINE void AddOuterProduct(const float* const (&a)[kRows], int64_t k, const
   }
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
-    const Floats value = hn::Set(kFloats, a[r][k]);
+    const Floats value = Broadcast(a[r][k]);
     HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) sums[r][v] = Accumulate(value, weights[v], sums[r][v]);
+    for (int v = 0; v < kVectors; ++v) {
+      sums[r][v] = kLast == Last::kAtMostHalf && v + 1 == kVectors
+                       ? AccumulateLowerHalf(value, weights[v], sums[r][v])
+                       : Accumulate(value, weights[v], sums[r][v]);
+    }
   }
 }
 
-template <int kRows, int kVectors>
+template <Last kLast, int kRows, int kVectors>
 HWY_INLINE void AddProducts(const TileRow& tile, const float* b, Floats (&sums)[kRows][kVectors]) {
   const int64_t depth = tile.segment_depth, panel_stride = tile.panel_stride;
   const intptr_t prefetch_step = tile.prefetch_step;
@@ -76,9 +83,9 @@ HWY_INLINE void AddProducts(const TileRow& tile, const float* b, Floats (&sums)[
       prefetch += prefetch_step;
       HWY_UNROLL(4)
       for (int u = 0; u < kDepthUnroll; ++u)
-        AddOuterProduct(a, k + u, b + u * kPanelWidth, panel_stride, sums);
+        AddOuterProduct<kLast>(a, k + u, b + u * kPanelWidth, panel_stride, sums);
     }
-    for (; k < depth; ++k, b += kPanelWidth) AddOuterProduct(a, k, b, panel_stride, sums);
+    for (; k < depth; ++k, b += kPanelWidth) AddOuterProduct<kLast>(a, k, b, panel_stride, sums);
   }
 }
 
@@ -93,10 +100,10 @@ HWY_INLINE void ForEachSum(Floats (&sums)[kRows][kVectors], int64_t last_lanes, 
   }
 }
 
-// Columns [begin, end) in tiles of kVectors vectors. With kPartial, one tile whose last vector is partial.
-template <int kRows, int kVectors, bool kPartial>
+// Columns [begin, end) in tiles of kVectors vectors. A partial tile comes alone.
+template <int kRows, int kVectors, Last kLast>
 HWY_NOINLINE void MultiplyTiles(const TileRow& tile, int64_t begin, int64_t end) {
-  const int64_t last_lanes = kPartial ? end - begin - (kVectors - 1) * kLanes : kLanes;
+  const int64_t last_lanes = kLast == Last::kWhole ? kLanes : end - begin - (kVectors - 1) * kLanes;
   for (int64_t column = begin; column < end; column += kVectors * kLanes) {
     Floats sums[kRows][kVectors];
     const auto for_each_sum = [&](auto visit) HWY_ATTR { ForEachSum(sums, last_lanes, visit); };
@@ -109,7 +116,7 @@ HWY_NOINLINE void MultiplyTiles(const TileRow& tile, int64_t begin, int64_t end)
     } else {
       for_each_sum([&](Floats& sum, int, int64_t, int64_t) HWY_ATTR { sum = hn::Zero(kFloats); });
     }
-    AddProducts(tile, tile.b + column / kPanelWidth * tile.panel_stride, sums);
+    AddProducts<kLast>(tile, tile.b + column / kPanelWidth * tile.panel_stride, sums);
     if (tile.residual != nullptr) {
       for_each_sum([&](Floats& sum, int r, int64_t j, int64_t lanes) HWY_ATTR {
         sum = hn::Add(sum, LoadUpTo(tile.residual + r * tile.residual_stride + column + j, lanes));
@@ -134,7 +141,12 @@ HWY_INLINE void MultiplyNarrowTile(const TileRow& tile, int64_t begin, int64_t e
     if (end - begin <= (kVectors - 1) * kLanes)
       return MultiplyNarrowTile<kRows, kVectors - 1>(tile, begin, end);
   }
-  MultiplyTiles<kRows, kVectors, true>(tile, begin, end);
+  if constexpr (kLanes == 16 && kRows == kTileRows && (kVectors == 2 || kVectors == 3)) {
+    if (end - begin <= kVectors * kLanes - kLanes / 2) {
+      return MultiplyTiles<kRows, kVectors, Last::kAtMostHalf>(tile, begin, end);
+    }
+  }
+  MultiplyTiles<kRows, kVectors, Last::kPartial>(tile, begin, end);
 }
 
 template <int kRows>
@@ -144,10 +156,10 @@ void MultiplyRows(const TileRow& tile, int64_t columns) {
   int64_t done = 0;
   if constexpr (kWideVectors > kPanelVectors) {
     done = columns - columns % (kWideVectors * kLanes);
-    MultiplyTiles<kRows, kWideVectors, false>(tile, 0, done);
+    MultiplyTiles<kRows, kWideVectors, Last::kWhole>(tile, 0, done);
   }
   const int64_t whole_panels = columns - columns % kPanelWidth;
-  if (done < whole_panels) MultiplyTiles<kRows, kPanelVectors, false>(tile, done, whole_panels);
+  if (done < whole_panels) MultiplyTiles<kRows, kPanelVectors, Last::kWhole>(tile, done, whole_panels);
   if (whole_panels < columns) MultiplyNarrowTile<kRows>(tile, whole_panels, columns);
 }
 

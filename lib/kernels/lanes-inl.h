@@ -32,6 +32,30 @@ HWY_INLINE Floats Accumulate(Floats a, Floats b, Floats sum) {
 #endif
 }
 
+// Accumulate for the lower half of the lanes; the others are left undefined. Cores that run a 512-bit
+// instruction as two halves take half the time.
+HWY_INLINE Floats AccumulateLowerHalf(Floats a, Floats b, Floats sum) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  auto raw = sum.raw;
+  asm volatile("vfmadd231ps %t2, %t1, %t0" : "+v"(raw) : "v"(a.raw), "v"(b.raw));
+  return Floats{raw};
+#else
+  return Accumulate(a, b, sum);
+#endif
+}
+
+// The integer broadcast is a pure load, whereas on AMD cores the float one also takes a slot of the
+// multipliers.
+HWY_INLINE Floats Broadcast(const float& value) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  decltype(Floats().raw) raw;
+  asm("vpbroadcastd %1, %0" : "=v"(raw) : "m"(value));
+  return Floats{raw};
+#else
+  return hn::Set(kFloats, value);
+#endif
+}
+
 // Hides a value's origin, so that the compiler steps one register through an unrolled loop instead of keeping
 // every multiple of a stride on the stack.
 template <class Integer>

@@ -173,8 +173,13 @@ void TransformInputTile(const WindowedImages& images, const Corner& corner, floa
     }
   }
   const int64_t channels = images.channels;
+  const int64_t next = corner.x + 2 * kSide <= width.input ? kTile * images.input_stride : 0;
   int64_t channel = 0;
   for (; !padded && channel + kLanes <= channels; channel += kLanes) {
+    // The processor does not foresee the next tile's pixels in this order of reading.
+    HWY_UNROLL(24)
+    for (int i = 0; i < kTile * kSide; ++i)
+      __builtin_prefetch(pixels[2 + i / kSide][i % kSide] + channel + next);
     TransformInputVector<kSide, true>(pixels, channel, kLanes, to, plane);
   }
   for (; channel < channels; channel += kLanes) {
@@ -207,7 +212,7 @@ void Multiply(const Winograd& winograd, const WinogradBatch& batch, int64_t begi
         .c = Products(winograd, batch) + position * Winograd::PlaneSize(batch.count, winograd.filters),
         .c_stride = Winograd::RowSize(winograd.filters),
         .depth = channels};
-    gemms.multiply(gemm, {0, batch.count, 0, RoundUp(winograd.filters, kLanes)});
+    gemms.multiply(gemm, {0, batch.count, 0, RoundUp(winograd.filters, std::min<int64_t>(kLanes, 8))});
   }
 }
 
@@ -233,9 +238,10 @@ HWY_NOINLINE Floats DirectSums(const Winograd& winograd, const Corner& pixel, in
   return hn::Load(kFloats, sums);
 }
 
-// The sums of a tile for one vector of filters. Returns whether all are finite.
+// The sums of a tile for one vector of filters. Returns whether the first `lanes` are finite.
 template <int kTile>
-HWY_INLINE bool TransformOutputVector(const float* from, int64_t plane, Floats (&sums)[kTile][kTile]) {
+HWY_INLINE bool TransformOutputVector(const float* from, int64_t plane, int64_t lanes,
+                                      Floats (&sums)[kTile][kTile]) {
   constexpr int kSide = kTile + 2;
   Floats columns[kSide][kTile], values[kSide];
   for (int x = 0; x < kSide; ++x) {
@@ -251,7 +257,7 @@ HWY_INLINE bool TransformOutputVector(const float* from, int64_t plane, Floats (
     // Every product is a term of a row's first or last sum.
     total = hn::Add(total, hn::Add(sums[y][0], sums[y][kTile - 1]));
   }
-  return hn::AllTrue(kFloats, hn::IsFinite(total));
+  return hn::AllTrue(kFloats, hn::IsFinite(hn::IfThenElseZero(hn::FirstN(kFloats, lanes), total)));
 }
 
 template <int kTile>
@@ -264,14 +270,14 @@ void TransformOutputTile(const Winograd& winograd, const Corner& corner, const f
   const int64_t columns = std::min<int64_t>(kTile, width - corner.x);
   const int64_t first_pixel = (corner.image * height + corner.y) * width + corner.x;
   for (int64_t filter = 0; filter < filters; filter += kLanes) {
+    const int64_t lanes = std::min(kLanes, filters - filter);
     Floats sums[kTile][kTile];
-    if (HWY_UNLIKELY(!TransformOutputVector(from + filter, plane, sums))) {
+    if (HWY_UNLIKELY(!TransformOutputVector(from + filter, plane, lanes, sums))) {
       for (int64_t i = 0; i < rows * columns; ++i) {
         const int64_t y = i / columns, x = i % columns;
         sums[y][x] = DirectSums(winograd, {corner.image, corner.y + y, corner.x + x}, filter);
       }
     }
-    const int64_t lanes = filters - filter;
     const Floats bias =
         epilogue.bias != nullptr ? LoadUpTo(epilogue.bias + filter, lanes) : hn::Zero(kFloats);
     for (int64_t y = 0; y < rows; ++y) {
