@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "executor/dense/dead_rows.h"
 #include "graph/editor.h"
 #include "graph/traversal.h"
 #include "ops/inference.h"
@@ -180,6 +181,7 @@ int64_t Specialize(Model& model, int level) {
   int64_t removed = Folder(model).Run();
   if (level == 0) return removed;
   RunPipeline(model, DefaultPipeline(level));
+  SkipDeadRows(model);
   return removed + Folder(model).Run();
 }
 
