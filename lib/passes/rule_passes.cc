@@ -1,13 +1,46 @@
 #include "passes/rule_passes.h"
 
-#include "support/error.h"
+#include <functional>
+
+#include "passes/passes.h"
+#include "passes/rule_book.h"
+#include "rewrite/fusion_engine.h"
 
 namespace graphweld {
+namespace {
 
-std::vector<RuleSummary> ListRules(const PassOptions&) { return {}; }
-
-void RunRule(const PassContext&, std::string_view rule) {
-  Fail(ErrorKind::kUsage, "there is no rule named ", rule);
+void ForEachRule(const RuleChapter& users, const std::function<void(const std::string& pass, const Rule&)>& visit) {
+  for (const RuleChapter& chapter : BuiltInRules()) {
+    for (const Rule& rule : chapter.rules) visit(chapter.pass, rule);
+  }
+  for (const Rule& rule : users.rules) visit(users.pass, rule);
 }
+
+// No rule has the name of a pass.
+void Run(const PassContext& context, std::string_view pass_or_rule, const RuleChapter& users) {
+  FusionEngine engine(context.rewriter);
+  ForEachRule(users, [&](const std::string& pass, const Rule& rule) {
+    if (pass == pass_or_rule || rule.name == pass_or_rule) engine.add_pattern(rule);
+  });
+  engine.fuse();
+}
+
+}  // namespace
+
+std::vector<RuleSummary> ListRules(const PassOptions& options) {
+  std::vector<RuleSummary> summaries;
+  ForEachRule(ParseUserRules(options), [&](const std::string& pass, const Rule& rule) {
+    summaries.push_back({rule.name, rule.exactness, rule.summary, pass});
+  });
+  return summaries;
+}
+
+void RunRule(const PassContext& context, std::string_view rule) {
+  Run(context, rule, ParseUserRules(context.options));
+}
+
+void RunBuiltInRules(const PassContext& context) { Run(context, context.name, {}); }
+
+void RunUserRules(const PassContext& context) { RunRule(context, context.name); }
 
 }  // namespace graphweld

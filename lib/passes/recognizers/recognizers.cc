@@ -1,0 +1,7 @@
+#include "passes/recognizers/recognizers.h"
+
+namespace graphweld {
+
+std::vector<RecognizerRule> RecognizerRules() { return {}; }
+
+}  // namespace graphweld
