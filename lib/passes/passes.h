@@ -7,7 +7,9 @@ namespace graphweld {
 
 // Clean-up.
 
-// Rules.
+// Rules, in rule_passes.cc.
+void RunBuiltInRules(const PassContext& context);  // Those of the pass that the context names.
+void RunUserRules(const PassContext& context);
 
 // Layout.
 

@@ -155,7 +155,7 @@ class Parser {
       Descend();
       Term term = StartOperation(At({"is"}) ? Kind::kIs : kind);
       term.operands.push_back(std::move(left));
-      term.operands.push_back((this->*parse_operand)());
+      term.operands.push_back(term.kind == Kind::kIs ? ParseParameterValue() : (this->*parse_operand)());
       left = std::move(term);
     }
     depth_ = outer_depth;
