@@ -20,7 +20,7 @@ int Run(const PipelineSettings& settings) {
   Table table({"Pass, and its rules", "Class", "What it does"});
   for (const Pass& pass : AllPasses()) {
     table.AddRow({std::string(pass.name), ClassText(pass.exactness),
-                  StrCat(pass.summary, pass.by_default ? "" : " (only when named)")});
+                  StrCat(pass.summary, pass.schedule != Schedule::kOnRequest ? "" : " (only when named)")});
     for (const RuleSummary& rule : rules) {
       if (rule.pass == pass.name) table.AddRow({"  " + rule.name, ClassText(rule.exactness), rule.summary});
     }

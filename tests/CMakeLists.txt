@@ -6,6 +6,9 @@ target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_compile_options(test_main PUBLIC -O0) # The time goes into compiling tests, not into running them.
 
+add_library(rewrite_check STATIC harness/rewrite_check.cc)
+target_link_libraries(rewrite_check PUBLIC test_main graphweld_passes graphweld_formats)
+
 # graphweld_test(FOLDER DEPENDENCY...): the sources below tests/FOLDER as the program FOLDER_test.
 # Tests run in the project's root.
 function(graphweld_test folder)
@@ -26,11 +29,11 @@ graphweld_test(graph)
 graphweld_test(proto)
 graphweld_test(ops graphweld_formats)
 graphweld_test(formats)
-graphweld_test(rewrite graphweld_formats)
-graphweld_test(passes graphweld_formats)
-graphweld_test(executor graphweld_formats)
-graphweld_test(verify graphweld_formats)
-graphweld_test(report graphweld_formats)
+graphweld_test(rewrite rewrite_check)
+graphweld_test(passes rewrite_check)
+graphweld_test(executor rewrite_check)
+graphweld_test(verify rewrite_check)
+graphweld_test(report rewrite_check)
 graphweld_test(jobs)
 
 add_executable(gemm_benchmark benchmarks/gemm_benchmark.cc)

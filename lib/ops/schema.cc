@@ -74,14 +74,14 @@ std::string AttributeViolation(const Node& node, const Schema& schema) {
 }
 
 bool Accepts(const onnx::OpSchema::FormalParameter& formal, ElementType element) {
-  thread_local std::map<ElementType, onnx::DataType> names;
-  onnx::DataType& name = names[element];
-  if (!name) {
-    onnx::TypeProto proto;
-    TypeToProto(Type::OfTensor(element), proto);
-    name = onnx::Utils::DataTypeUtils::ToType(proto);
-  }
-  return formal.GetTypes().contains(name);
+  // ONNX spells two of the types differently.
+  const std::string_view name = element == ElementType::kFloat32   ? "float"
+                                : element == ElementType::kFloat64 ? "double"
+                                                                   : NameOf(element);
+  return std::ranges::any_of(formal.GetTypes(), [&](onnx::DataType type) {
+    const std::string_view text = *type;
+    return text.starts_with("tensor(") && text.substr(7, text.size() - 8) == name;
+  });
 }
 
 std::string OperandViolation(const Node& node, const Schema& schema) {

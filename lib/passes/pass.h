@@ -19,7 +19,10 @@ struct RuleSource {
 
 struct PassOptions {
   // The most bytes by which folding one node may grow the model.
-  int64_t fold_limit_bytes = 1024;
+  int64_t fold_limit_bytes = int64_t{64} << 20;
+  // All folding together may grow the weights by this share, or by these bytes if that is more.
+  double fold_growth = 0.03;
+  int64_t fold_allowance_bytes = 1024;
   // The most iterations of a Loop that are unrolled.
   int64_t unroll_limit = 8;
   std::vector<RuleSource> user_rules;
@@ -28,8 +31,15 @@ struct PassOptions {
 struct PassContext {
   Rewriter& rewriter;
   const PassOptions& options;
-  const std::string& name;  // The pass's own, for Rewriter::Apply.
+  const std::string& name;          // The pass's own, for Rewriter::Apply.
+  int64_t loaded_weight_bytes = 0;  // Of the constants before the first pass.
   Model& model() const { return rewriter.model(); }
+};
+
+enum class Schedule {
+  kAlways,
+  kLate,       // Once the others are done, as its result would hide their patterns.
+  kOnRequest,  // It saves nodes but costs time in other runtimes.
 };
 
 struct Pass {
@@ -39,10 +49,12 @@ struct Pass {
   Exactness exactness;
   std::string_view summary;
   void (*run)(const PassContext&);
-  bool by_default = true;  // False for one that saves nodes but costs time in other runtimes.
+  Schedule schedule = Schedule::kAlways;
 };
 
 std::span<const Pass> AllPasses();  // In the order of the default pipeline.
 const Pass* FindPass(std::string_view name);
+
+int64_t WeightBytes(const Model& model);  // Of the constants in use.
 
 }  // namespace graphweld

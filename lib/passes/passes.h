@@ -6,6 +6,23 @@
 namespace graphweld {
 
 // Clean-up.
+void InlineFunctions(const PassContext& context);    // functions.cc
+void DropUnusedImports(const PassContext& context);  // functions.cc
+void RemoveDeadCode(const PassContext& context);
+void RemoveNoOps(const PassContext& context);
+void FoldConstants(const PassContext& context);
+void SimplifyControlFlow(const PassContext& context);
+void ResolveSequences(const PassContext& context);
+void MakeShapeOperandsConstant(const PassContext& context);  // shape_operands.cc
+void RemoveBroadcasts(const PassContext& context);
+void MergeDuplicateWeights(const PassContext& context);      // duplicates.cc
+void MergeCommonSubexpressions(const PassContext& context);  // duplicates.cc
+void ShareShapeTensors(const PassContext& context);          // duplicates.cc
+void RebuildShapeTensors(const PassContext& context);        // shape_tensors.cc
+void MergeSiblingMatMuls(const PassContext& context);
+
+// Not a pass, as no part of it can be left out. Throws kUsage or kUnsupported.
+void RaiseOpset(Model& model, int opset);
 
 // Rules, in rule_passes.cc.
 void RunBuiltInRules(const PassContext& context);  // Those of the pass that the context names.

@@ -25,6 +25,8 @@ struct Pipeline {
 };
 
 Pipeline DefaultPipeline(int level);  // 0 to 3.
+// Throws kUsage, with the nearest name, unless this is a pass or a rule that the pipeline's level allows.
+void RequireRunnable(const Pipeline& pipeline, const std::string& name);
 // These throw kUsage on an unknown name, with the nearest one. Add the user's rules first.
 void KeepOnly(Pipeline& pipeline, const std::vector<std::string>& passes_and_rules);
 void Skip(Pipeline& pipeline, const std::vector<std::string>& passes_and_rules);

@@ -10,6 +10,21 @@ std::span<const Pass> AllPasses() {
   using enum Exactness;
   static const std::vector<Pass> passes = {
       // Clean-up.
+      {"dead_code", kExact, "Removes nodes and optional outputs that nothing reads", RemoveDeadCode},
+      {"inline_functions", kExact, "Replaces calls of local functions by their bodies", InlineFunctions},
+      {"constant_folding", kExact, "Computes what is known, within a budget of bytes", FoldConstants},
+      {"control_flow", kExact, "Inlines decided Ifs and unrolls short Loops", SimplifyControlFlow},
+      {"sequences", kExact, "Replaces operators on known lists by operators on tensors", ResolveSequences},
+      {"no_ops", kExact, "Removes nodes that give their input back", RemoveNoOps},
+      {"shape_operands", kExact, "Makes computed Reshape, Expand, Slice and Resize operands constant",
+       MakeShapeOperandsConstant},
+      {"broadcasts", kExact, "Drops an Expand or a fill where the reader broadcasts anyway",
+       RemoveBroadcasts},
+      {"duplicate_weights", kExact, "Merges equal constants", MergeDuplicateWeights},
+      {"common_subexpressions", kExact, "Merges nodes that compute the same", MergeCommonSubexpressions},
+      {"shared_shapes", kExact, "Merges shape tensors that have the same symbolic value", ShareShapeTensors},
+      {"shape_tensors", kExact, "Rebuilds the remaining shape arithmetic in fewer nodes",
+       RebuildShapeTensors},
 
       // Rules: the user's, composites, algebra, folding into weights.
       {"user_rules", kExact, "The rules given with --rules", RunUserRules},
@@ -20,6 +35,12 @@ std::span<const Pass> AllPasses() {
       {"windows", kExact, "Folds Pad into convolutions and pools, and convolves the smaller image", RunBuiltInRules},
 
       // Layout.
+
+      // Last.
+      {"sibling_matmuls", kRounding, "Merges products of one input into one product and a Split",
+       MergeSiblingMatMuls, Schedule::kLate},
+      {"unused_imports", kExact, "Drops functions and opset imports that nothing uses", DropUnusedImports,
+       Schedule::kLate},
   };
   return passes;
 }
@@ -27,6 +48,12 @@ std::span<const Pass> AllPasses() {
 const Pass* FindPass(std::string_view name) {
   const auto found = std::ranges::find(AllPasses(), name, &Pass::name);
   return found == AllPasses().end() ? nullptr : &*found;
+}
+
+int64_t WeightBytes(const Model& model) {
+  int64_t bytes = 0;
+  for (const Value* value : model.Constants()) bytes += value->uses.empty() ? 0 : value->constant.byte_size();
+  return bytes;
 }
 
 }  // namespace graphweld

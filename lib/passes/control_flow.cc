@@ -1,0 +1,138 @@
+// If and Loop, where the symbolic values decide them.
+#include <algorithm>
+
+#include "graph/traversal.h"
+#include "ops/inference.h"
+#include "ops/operator.h"
+#include "passes/inlining.h"
+#include "passes/passes.h"
+
+namespace graphweld {
+namespace {
+
+// Unrolling trades nodes for the loop's overhead, so a written graph takes only a few.
+constexpr int64_t kMaxUnrolledNodes = 32, kMaxUnrolledNodesInExecutor = 2048;
+
+std::optional<int64_t> KnownScalar(const Value* value) {
+  if (!value || !value->type.elements || value->type.elements->size() != 1) return std::nullopt;
+  return value->type.elements->front().constant();
+}
+
+Graph& Branch(const Node& node, bool taken) {
+  return *Op(node).Subgraph(taken ? "then_branch" : "else_branch");
+}
+
+// The value from outside that a branch passes on as this output, if it does.
+Value* PassedThrough(const Graph& branch, size_t index) {
+  Value* value = branch.outputs()[index];
+  while (value->graph == &branch && value->ProducedBy("Identity")) value = value->producer->input(0);
+  return value->graph == &branch ? nullptr : value;
+}
+
+// A copy of an If with only the outputs that are read.
+void DropUnreadOutputs(Builder& builder, Node& node) {
+  Editor& editor = builder.editor();
+  std::vector<int> kept;
+  for (const Value* output : node.outputs) {
+    if (output && !output->uses.empty()) kept.push_back(output->output_index);
+  }
+  NodeSpec spec{"If", node.inputs, {}, static_cast<int>(kept.size()), "", node.opset, node.name};
+  Node& copy = *editor.AddNode(*node.graph, std::move(spec));
+  for (const bool taken : {true, false}) {
+    const Graph& branch = Branch(node, taken);
+    Graph& body = builder.model().NewGraph();
+    body.name = branch.name;
+    body.extras = branch.extras;
+    Model::AddAttribute(copy, {taken ? "then_branch" : "else_branch", &body});
+    const std::vector<Value*> outputs = editor.Inline(branch, body, {});
+    for (int i = 0; i < std::ssize(kept); ++i) {
+      editor.SetInput(*body.sink, i, outputs[kept[i]]);
+      body.output_declarations.push_back(branch.output_declarations[kept[i]]);
+    }
+  }
+  InferNode(copy);
+  for (size_t i = 0; i < kept.size(); ++i) builder.ReplaceEqual(*node.output(kept[i]), copy.output(i));
+}
+
+void SimplifyIf(Builder& builder, Node& node) {
+  Graph &then_branch = Branch(node, true), &else_branch = Branch(node, false);
+  if (then_branch.outputs().size() != node.outputs.size() ||
+      else_branch.outputs().size() != node.outputs.size())
+    return;
+  if (const auto condition = KnownScalar(node.input(0))) {
+    return builder.ReplaceNode(node, InlineBody(builder, Branch(node, *condition != 0), node, {}));
+  }
+  if (const Node* negation = node.input(0)->ProducedBy("Not"); negation && node.input(0)->SoleUser()) {
+    builder.editor().SetInput(node, 0, negation->input(0));
+    builder.editor().SetAttribute(node, "then_branch", &else_branch);
+    builder.editor().SetAttribute(node, "else_branch", &then_branch);
+    return;
+  }
+  const auto is_unread = [](const Value* output) { return !output || output->uses.empty(); };
+  if (std::ranges::any_of(node.outputs, is_unread) && !IsUnused(node))
+    return DropUnreadOutputs(builder, node);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    Value* same = PassedThrough(then_branch, i);
+    if (same && node.outputs[i] && same == PassedThrough(else_branch, i))
+      builder.ReplaceEqual(*node.outputs[i], same);
+  }
+}
+
+Value* Stack(Builder& builder, std::vector<Value*> pieces) {
+  for (Value*& piece : pieces) piece = builder.Make("Unsqueeze", {piece}, {{"axes", IntList({0})}});
+  return builder.Make("Concat", std::move(pieces), {{"axis", int64_t{0}}});
+}
+
+// The body takes the iteration, the condition and the state, and gives the condition, the state and the
+// pieces of the scan outputs. Each copy's condition must come out known.
+void Unroll(Builder& builder, Node& loop, int64_t limit) {
+  const Graph& body = *Op(loop).Subgraph("body");
+  const size_t states = std::max<size_t>(loop.inputs.size(), 2) - 2;
+  if (body.inputs.size() != states + 2 || loop.outputs.size() < states ||
+      body.outputs().size() != loop.outputs.size() + 1)
+    return;
+  const auto trips = KnownScalar(loop.input(0));
+  auto goes_on = loop.input(1) ? KnownScalar(loop.input(1)) : 1;
+  if (!trips || !goes_on || (*trips > limit && *goes_on) || !IsDeterministic(loop)) return;
+  const int64_t budget = builder.model().portable ? kMaxUnrolledNodes : kMaxUnrolledNodesInExecutor;
+  if (*goes_on && *trips > 1 && std::ssize(AllNodes(body)) > budget / *trips) return;
+
+  std::vector<Value*> arguments = loop.inputs;
+  arguments.resize(states + 2);
+  std::vector<std::vector<Value*>> scans(loop.outputs.size() - states);
+  const auto scalar = [&](int index, ElementType element, int64_t value) {
+    // Runtimes give these the rank that the body declares.
+    const Dims dims(body.inputs[index]->declared.rank() == 1 ? 1 : 0, 1);
+    return builder.Constant(Tensor::FromInts(element, dims, Dims{value}));
+  };
+  for (int64_t trip = 0; trip < *trips && *goes_on; ++trip) {
+    arguments[0] = scalar(0, ElementType::kInt64, trip);
+    arguments[1] = scalar(1, ElementType::kBool, 1);
+    const std::vector<Value*> results = InlineBody(builder, body, loop, arguments);
+    std::copy_n(results.begin() + 1, states, arguments.begin() + 2);
+    for (size_t i = 0; i < scans.size(); ++i) scans[i].push_back(results[1 + states + i]);
+    if (trip + 1 == *trips) break;
+    goes_on = KnownScalar(results[0]);
+    // Without a condition input, runtimes differ on whether the body can stop the loop.
+    if (!goes_on || (!*goes_on && !loop.input(1))) throw Refusal{"the loop may stop early"};
+  }
+  std::vector<Value*> outputs(arguments.begin() + 2, arguments.end());
+  for (const std::vector<Value*>& pieces : scans)
+    outputs.push_back(pieces.empty() ? nullptr : Stack(builder, pieces));
+  builder.ReplaceNode(loop, outputs);
+}
+
+}  // namespace
+
+void SimplifyControlFlow(const PassContext& context) {
+  context.rewriter.ForEachNode([&](Node& node) {
+    if (node.Is("If")) {
+      context.rewriter.Apply(context.name, node, [&](Builder& builder) { SimplifyIf(builder, node); });
+    } else if (node.Is("Loop")) {
+      context.rewriter.Apply(context.name, node,
+                             [&](Builder& builder) { Unroll(builder, node, context.options.unroll_limit); });
+    }
+  });
+}
+
+}  // namespace graphweld

@@ -1,0 +1,209 @@
+#include "passes/interface.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/editor.h"
+#include "graph/traversal.h"
+#include "ops/inference.h"
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+[[noreturn]] void FailUnknown(std::string_view what, const std::string& name,
+                              const std::vector<std::string>& names) {
+  const std::string near = NearestName(name, names);
+  Fail(ErrorKind::kUsage, "the model has no ", what, " '", name, "'",
+       near.empty() ? "" : StrCat("; did you mean '", near, "'?"),
+       "\n'graphweld inspect' shows its interface.");
+}
+
+Value& FindInput(const Model& model, const std::string& name) {
+  std::vector<std::string> names;
+  std::vector<Value*> required;
+  for (Value* input : model.graph().inputs) {
+    if (input->name == name) return *input;
+    names.push_back(input->name);
+    if (!input->default_value) required.push_back(input);
+  }
+  if (!name.empty()) FailUnknown("input", name, names);
+  if (required.size() != 1)
+    Fail(ErrorKind::kUsage, "the model has ", required.size(), " inputs; give the shape as NAME:SIZES");
+  return *required[0];
+}
+
+// A tensor of the main graph, by its own name or by that of the output that it fills.
+Value& FindTensor(const Model& model, const std::string& name) {
+  const Graph& graph = model.graph();
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    if (graph.output_declarations[i].name == name) return *graph.outputs()[i];
+  }
+  std::vector<std::string> names;
+  for (int id = 0; id < model.value_count(); ++id) {
+    Value& value = model.value(id);
+    if (!value.alive || (value.graph != &graph && !value.is_constant())) continue;
+    if (value.name == name) return value;
+    names.push_back(value.name);
+  }
+  FailUnknown("tensor", name, names);
+}
+
+// What can be promised about a tensor that joins the interface.
+Type Declaration(const Value& value) {
+  Type type = value.type;
+  type.elements.reset();
+  if (type.element == ElementType::kUnknown) type.element = value.declared.element;
+  if (!type.shape) type.shape = value.declared.shape;
+  if (type.element == ElementType::kUnknown)
+    Fail(ErrorKind::kUsage, "the model cannot be cut at '", value.name, "', whose type is not known");
+  if (type.kind == TypeKind::kUnknown) type.kind = value.declared.kind;
+  return type;
+}
+
+bool Substitute(Type& type, const std::string& symbol, int64_t size) {
+  if (!type.shape) return false;
+  bool found = false;
+  for (Expr& dim : *type.shape) {
+    if (dim.symbol() != symbol) continue;
+    dim = size;
+    found = true;
+  }
+  return found;
+}
+
+// Returns whether an input has the symbol.
+bool SubstituteEverywhere(Model& model, const std::string& symbol, int64_t size) {
+  bool found = false;
+  for (Value* input : model.graph().inputs) found |= Substitute(input->declared, symbol, size);
+  for (OutputDeclaration& output : model.graph().output_declarations)
+    Substitute(output.declared, symbol, size);
+  return found;
+}
+
+// With other inputs, the sizes that the outputs declare may no longer hold.
+void InferAndRedeclare(Model& model) {
+  InferModel(model);
+  Graph& graph = model.graph();
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    Type& declared = graph.output_declarations[i].declared;
+    const Type& inferred = graph.outputs()[i]->type;
+    if (!inferred.is_tensor() || !inferred.shape) continue;
+    if (declared.rank() != inferred.rank()) declared.shape = inferred.shape;
+    for (int axis = 0; axis < inferred.rank(); ++axis) {
+      if (inferred.dim(axis).is_constant()) (*declared.shape)[axis] = inferred.dim(axis);
+    }
+  }
+}
+
+void SetOutputs(Model& model, const std::vector<Value*>& values,
+                std::vector<OutputDeclaration> declarations) {
+  Graph& graph = model.graph();
+  for (int i = 0; i < std::ssize(graph.outputs()); ++i) Relink(*graph.sink, i, nullptr);
+  graph.sink->inputs.clear();
+  graph.sink->use_slots.clear();
+  graph.output_declarations.clear();
+  for (size_t i = 0; i < values.size(); ++i) Model::AddOutput(graph, *values[i], std::move(declarations[i]));
+}
+
+// Drops the nodes that no output needs, and the inputs that only they read.
+void Prune(Model& model, const std::set<int>& kept_inputs) {
+  Editor editor(model);
+  const std::vector<Node*> nodes = SortedNodes(model.graph());
+  std::for_each(nodes.rbegin(), nodes.rend(), [&](Node* node) {
+    if (IsUnused(*node)) editor.Erase(*node);
+  });
+  editor.Commit();
+  std::erase_if(model.graph().inputs, [&](Value* input) {
+    input->alive = !input->uses.empty() || kept_inputs.contains(input->id);
+    return !input->alive;
+  });
+  InferModel(model);
+}
+
+Value& MakeInput(Model& model, Value& value, const std::string& name) {
+  if (!value.producer && !value.is_constant()) return value;
+  Value& input = model.NewValue(name);
+  input.declared = Declaration(value);
+  for (int axis = 0; axis < input.declared.rank(); ++axis) {
+    // An expression in the old inputs' sizes becomes a size of its own.
+    Expr& dim = (*input.declared.shape)[axis];
+    if (!dim.is_constant() && dim.symbol().empty()) dim = Expr::Symbol(StrCat(name, "_dim", axis));
+  }
+  Model::AddInput(model.graph(), input);
+  value.name += "_unused";  // Its producer may stay for another output.
+  for (const Use& use : std::vector(value.uses)) Relink(*use.node, use.index, &input);
+  return input;
+}
+
+}  // namespace
+
+void FixInputShape(Model& model, const std::string& name, const Dims& dims) {
+  Value& input = FindInput(model, name);
+  const Type old = input.declared;
+  const auto refuse = [&](std::string_view why) {
+    Fail(ErrorKind::kUsage, "the shape ", ListText(dims), " does not fit the input '", input.name, "', ",
+         old.ToString(), why);
+  };
+  if (!old.is_tensor() || (old.shape && old.rank() != std::ssize(dims))) refuse("");
+  if (input.default_value && input.default_value.dims() != dims) refuse(", which has a default value");
+  for (int axis = 0; axis < std::ssize(dims); ++axis) {
+    if (dims[axis] < 0 || dims[axis] > kMaxDimension) refuse(": a size is out of range");
+    const std::string symbol = old.shape ? old.dim(axis).symbol() : "";
+    if (symbol.empty()) continue;
+    const Expr& now = input.declared.dim(axis);
+    if (now.is_constant() && now != dims[axis]) refuse(StrCat(": ", symbol, " would have two sizes"));
+    SubstituteEverywhere(model, symbol, dims[axis]);
+  }
+  input.declared.shape = ToShape(dims);
+  InferAndRedeclare(model);
+}
+
+void FixDimension(Model& model, const std::string& symbol, int64_t size) {
+  if (size < 0 || size > kMaxDimension)
+    Fail(ErrorKind::kUsage, "the size ", size, " for '", symbol, "' is out of range");
+  if (symbol.empty() || !SubstituteEverywhere(model, symbol, size)) {
+    std::vector<std::string> names;
+    for (const Value* input : model.graph().inputs) {
+      for (const Expr& dim : input->declared.shape.value_or(Shape())) names.push_back(dim.symbol());
+    }
+    FailUnknown("open dimension", symbol, names);
+  }
+  InferAndRedeclare(model);
+}
+
+void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs) {
+  if (inputs.empty() && outputs.empty()) return;
+  const std::vector<OutputDeclaration>& declared = model.graph().output_declarations;
+  std::vector<Value*> values;
+  std::vector<OutputDeclaration> declarations;
+  for (const std::string& name : outputs) {
+    if (std::ranges::count(outputs, name) > 1)
+      Fail(ErrorKind::kUsage, "the output '", name, "' is named twice");
+    values.push_back(&FindTensor(model, name));
+    const auto old = std::ranges::find(declared, name, &OutputDeclaration::name);
+    declarations.push_back(old != declared.end() ? *old
+                                                 : OutputDeclaration{name, Declaration(*values.back())});
+  }
+  if (!outputs.empty()) SetOutputs(model, values, std::move(declarations));
+  std::set<int> kept;
+  for (const std::string& name : inputs) kept.insert(MakeInput(model, FindTensor(model, name), name).id);
+  Prune(model, kept);
+}
+
+void DropOutputs(Model& model, const std::vector<std::string>& outputs) {
+  if (outputs.empty()) return;
+  std::vector<std::string> names;
+  for (const OutputDeclaration& output : model.graph().output_declarations) names.push_back(output.name);
+  std::vector<std::string> kept = names;
+  for (const std::string& name : outputs) {
+    if (std::ranges::find(names, name) == names.end()) FailUnknown("output", name, names);
+    std::erase(kept, name);
+  }
+  if (kept.empty()) Fail(ErrorKind::kUsage, "no output would be left");
+  std::vector<std::string> inputs;
+  for (const Value* input : model.graph().inputs) inputs.push_back(input->name);
+  CutGraph(model, inputs, kept);
+}
+
+}  // namespace graphweld

@@ -1,0 +1,153 @@
+// Running a pipeline.
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "graph/traversal.h"
+#include "ops/inference.h"
+#include "passes/passes.h"
+#include "passes/pipeline.h"
+#include "passes/rule_passes.h"
+#include "support/text.h"
+
+namespace graphweld {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double MillisecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+class Runner {
+ public:
+  Runner(Model& model, const Pipeline& pipeline, const std::function<void(const std::string&)>& on_pass)
+      : pipeline_(pipeline),
+        on_pass_(on_pass),
+        rewriter_(model, pipeline.limits),
+        weight_bytes_(WeightBytes(model)) {}
+
+  PipelineResult Run() {
+    for (const PipelineStep& step : pipeline_.steps) RunStep(step);
+    rewriter_.RefreshTypes();
+    result_.rewrites = rewriter_.log();
+    result_.runaways.insert(rewriter_.runaways().begin(), rewriter_.runaways().end());
+    return std::move(result_);
+  }
+
+ private:
+  void RunStep(const PipelineStep& step) {
+    if (!step.name.empty()) return RunNamed(step.name);
+    const std::vector<Rewrite>& log = rewriter_.log();
+    size_t before = 0;
+    for (int round = 0; round < step.max_rounds; ++round) {
+      before = log.size();
+      for (const PipelineStep& inner : step.group) RunStep(inner);
+      if (log.size() == before) return;
+    }
+    if (step.max_rounds < PipelineStep().max_rounds) return;  // Cut short on purpose.
+    for (; before < log.size(); ++before) result_.runaways.insert(log[before].name);
+  }
+
+  void RunNamed(const std::string& name) {
+    const Pass* pass = FindPass(name);
+    if (pipeline_.limits.skipped_names.contains(name) || (pass && !rewriter_.Allows(pass->exactness))) return;
+    // A pass that has already seen this very graph has nothing to do.
+    const std::vector<Rewrite>& log = rewriter_.log();
+    const size_t before = log.size();
+    const auto [seen, is_first] = seen_at_.try_emplace(name, before);
+    if (!is_first && seen->second == before) return;
+    seen->second = before;
+
+    if (on_pass_) on_pass_(name);
+    const Clock::time_point start = Clock::now();
+    rewriter_.RefreshTypes();
+    const PassContext context{rewriter_, pipeline_.options, name, weight_bytes_};
+    pass ? pass->run(context) : RunRule(context, name);
+
+    if (is_first) result_.passes.push_back({name});
+    PassStatistics& statistics = *std::ranges::find(result_.passes, name, &PassStatistics::name);
+    statistics.time_ms += MillisecondsSince(start);
+    statistics.rewrites += static_cast<int64_t>(log.size() - before);
+    for (size_t i = before; i < log.size(); ++i)
+      statistics.nodes_removed += std::ssize(log[i].erased) - std::ssize(log[i].added);
+  }
+
+  const Pipeline& pipeline_;
+  const std::function<void(const std::string&)>& on_pass_;
+  Rewriter rewriter_;
+  int64_t weight_bytes_;
+  std::map<std::string, size_t> seen_at_;  // The length of the log when each pass last began.
+  PipelineResult result_;
+};
+
+// A new node carries the name of the node that it was built at. Where that was another operator, or the name
+// is taken, its own operator and a number are added.
+void NameNewNodes(Model& model, int first_new) {
+  if (model.node_count() == first_new) return;
+  std::unordered_map<std::string_view, std::string_view> former_ops;
+  std::unordered_set<std::string_view> taken;
+  for (int id = 0; id < first_new; ++id) {
+    const Node& node = model.node(id);
+    former_ops.emplace(node.name, node.op);
+    if (node.alive) taken.insert(node.name);
+  }
+  std::unordered_map<std::string, int> numbers;
+  for (int id = first_new; id < model.node_count(); ++id) {
+    Node& node = model.node(id);
+    if (!node.alive || node.is_sink()) continue;
+    const auto former = former_ops.find(node.name);
+    const bool fits = former == former_ops.end() || former->second == node.op;
+    const std::string base = node.name.empty() ? node.op : fits ? node.name : StrCat(node.name, "/", node.op);
+    for (node.name = base; taken.contains(node.name);) node.name = StrCat(base, "_", ++numbers[base]);
+    taken.insert(node.name);
+    for (Value* output : node.outputs) {
+      if (output && output->name.empty()) output->name = StrCat(node.name, "_output_", output->output_index);
+    }
+  }
+}
+
+std::vector<std::string> Assumptions(const Model& model) {
+  std::vector<std::string> positive, shared;
+  std::map<std::string, int> counts;
+  bool dynamic = false;
+  for (const Value* input : model.graph().inputs) {
+    for (int axis = 0; axis < input->type.rank(); ++axis) {
+      const Expr& dim = input->type.dim(axis);
+      if (dim.is_constant()) continue;
+      dynamic = true;
+      const std::string name = dim.symbol().empty() ? StrCat(input->name, "[", axis, "]") : dim.symbol();
+      const int count = ++counts[name];
+      if (count == 1 && dim.Range().low > 0) positive.push_back(name);
+      if (count == 2) shared.push_back(name);
+    }
+  }
+  std::vector<std::string> assumptions;
+  if (!positive.empty()) assumptions.push_back(StrCat("at least 1: ", Join(positive, ", ")));
+  if (!shared.empty())
+    assumptions.push_back(StrCat("one size wherever the name stands: ", Join(shared, ", ")));
+  if (dynamic) assumptions.push_back(StrCat("no dimension is above ", kMaxDimension));
+  return assumptions;
+}
+
+}  // namespace
+
+PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
+                           const std::function<void(const std::string&)>& on_pass) {
+  const Clock::time_point start = Clock::now();
+  const int first_new = model.node_count();
+  InferModel(model);
+  if (pipeline.opset != 0) RaiseOpset(model, pipeline.opset);
+  PipelineResult result = Runner(model, pipeline, on_pass).Run();
+  if (!result.rewrites.empty()) {
+    CheckStructure(model);
+    result.assumptions = Assumptions(model);
+  }
+  NameNewNodes(model, first_new);
+  result.time_ms = MillisecondsSince(start);
+  return result;
+}
+
+}  // namespace graphweld

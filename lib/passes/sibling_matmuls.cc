@@ -1,0 +1,103 @@
+// x A + a, x B + b, ... = Split(x [A B ...] + [a b ...]): the projections to queries, keys and values, or to
+// gate and value, read their input once.
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "ops/op.h"
+#include "passes/passes.h"
+
+namespace graphweld {
+namespace {
+
+// Merged weights are copies. Past this size a model's weights are left in their file, to be streamed.
+constexpr int64_t kMaxWeightBytes = int64_t{2} << 30;
+
+struct Projection {
+  Value* weights = nullptr;
+  Value* bias = nullptr;
+  Value* result = nullptr;
+  int64_t columns = 0;
+};
+
+// What siblings must share: the graph, the operator and, for Gemm, whether the weights are transposed.
+using Kind = std::tuple<int, std::string, int64_t>;
+
+Kind KindOf(const Node& product) {
+  return {product.graph->id, product.op, Op(product).FindInt("transB").value_or(0) != 0};
+}
+
+bool IsBias(const Value& value, int64_t columns) {
+  return value.is_constant() && value.constant.dims() == Dims{columns};
+}
+
+std::optional<Projection> AsProjection(const Node& node) {
+  if (!node.Is("MatMul") && !node.Is("Gemm")) return std::nullopt;
+  Value* weights = node.input(1);
+  // Shared weights would be stored twice.
+  if (!weights->is_constant() || weights->constant.rank() != 2 || !IsFloat(weights->type.element) ||
+      !weights->SoleUser())
+    return std::nullopt;
+  const Op op(node);
+  Projection projection{weights, node.input(2), node.output(),
+                        weights->constant.dims()[std::get<2>(KindOf(node)) ? 0 : 1]};
+  if (node.input(0)->type.rank() < 1 || projection.columns == 0) return std::nullopt;
+  if (node.op == "Gemm") {
+    const bool plain = op.Int("transA") == 0 && op.Float("alpha") == 1 && op.Float("beta") == 1;
+    return plain && (!projection.bias || IsBias(*projection.bias, projection.columns))
+               ? std::optional(projection)
+               : std::nullopt;
+  }
+  if (const Node* add = node.output()->SoleUser(); add && add->Is("Add") && add->graph == node.graph) {
+    Value* other = add->input(add->input(0) == node.output() ? 1 : 0);
+    if (IsBias(*other, projection.columns)) projection = {weights, other, add->output(), projection.columns};
+  }
+  return projection;
+}
+
+void Merge(Builder& builder, const Node& first, const std::vector<Projection>& projections) {
+  std::vector<Value*> weights, biases;
+  std::vector<int64_t> sizes;
+  for (const Projection& projection : projections) {
+    weights.push_back(projection.weights);
+    biases.push_back(projection.bias
+                         ? projection.bias
+                         : builder.Constant(Tensor(weights[0]->type.element, {projection.columns})));
+    sizes.push_back(projection.columns);
+  }
+  const bool biased = std::ranges::any_of(
+      projections, [](const Projection& projection) { return projection.bias != nullptr; });
+  Value* bias = nullptr;
+  if (biased) bias = builder.Fold("Concat", biases, {{"axis", int64_t{0}}});
+  std::vector<Value*> inputs = {first.input(0),
+                                builder.Fold("Concat", weights, {{"axis", 1 - std::get<2>(KindOf(first))}})};
+  if (bias && first.op == "Gemm") inputs.push_back(bias);
+  Value* product = builder.Remake(first, inputs)->output();
+  if (bias && first.op == "MatMul") product = builder.Make("Add", {product, bias});
+  const int64_t axis = product->type.rank() - 1;
+  const Node* split = builder.MakeNode("Split", {product}, {{"axis", axis}, {"split", sizes}},
+                                       static_cast<int>(sizes.size()));
+  for (size_t i = 0; i < projections.size(); ++i) builder.Replace(*projections[i].result, split->output(i));
+}
+
+}  // namespace
+
+void MergeSiblingMatMuls(const PassContext& context) {
+  if (context.loaded_weight_bytes > kMaxWeightBytes) return;
+  std::set<std::pair<int, Kind>> tried;
+  context.rewriter.ForEachNode([&](Node& node) {
+    if (!AsProjection(node) || !tried.emplace(node.input(0)->id, KindOf(node)).second) return;
+    std::map<int, Projection> by_id;
+    for (const Use& use : node.input(0)->uses) {
+      const std::optional<Projection> sibling = use.index == 0 ? AsProjection(*use.node) : std::nullopt;
+      if (sibling && KindOf(*use.node) == KindOf(node)) by_id.emplace(use.node->id, *sibling);
+    }
+    std::vector<Projection> projections;
+    for (const auto& [id, projection] : by_id) projections.push_back(projection);
+    if (projections.size() < 2) return;
+    context.rewriter.Apply(context.name, node, [&](Builder& builder) { Merge(builder, node, projections); });
+  });
+}
+
+}  // namespace graphweld
