@@ -59,10 +59,14 @@ HWY_INLINE void MultiplyTile(const Product& p, int64_t row) {
   const float* a = p.a + row * a_row;
   HWY_UNROLL(2)
   for (const float *b = p.b, *end = b + p.depth * kPanel; b != end; b += kPanel, a += a_depth) {
-    HWY_UNROLL(12)
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      const int r = i / kVectors, v = i % kVectors;
-      sums[r][v] = hn::MulAdd(hn::Set(kFloats, a[r * a_row]), hn::Load(kFloats, b + v * kLanes), sums[r][v]);
+    Floats right[kVectors];
+    HWY_UNROLL(2)
+    for (int v = 0; v < kVectors; ++v) right[v] = hn::Load(kFloats, b + v * kLanes);
+    HWY_UNROLL(6)
+    for (int r = 0; r < kRows; ++r) {
+      const Floats left = Broadcast(a[r * a_row]);
+      HWY_UNROLL(2)
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = Accumulate(left, right[v], sums[r][v]);
     }
   }
   HWY_UNROLL(12)

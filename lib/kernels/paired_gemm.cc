@@ -27,14 +27,6 @@ namespace {
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kLanesOfTile = kHeight * kLanes;  // From one vector of a row of A to its next.
 
-// On Zen 4 the integer form is a load and nothing else, while vbroadcastss also takes a slot in a vector
-// unit.
-HWY_INLINE Floats Broadcast(const float& value) {
-  decltype(Floats::raw) raw;
-  asm volatile("vpbroadcastd %1, %0" : "=v"(raw) : "m"(value));
-  return Floats{raw};
-}
-
 // In program order, like Accumulate.
 HWY_INLINE Floats OrderedAdd(Floats a, Floats b) {
   decltype(Floats::raw) raw;
