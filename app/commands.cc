@@ -8,6 +8,7 @@ std::span<const Command> AllCommands() {
   // clang-format off
   static const std::vector<Command> commands = {
       OptimizeCommand(),
+      ConvertCommand(),
       PassesCommand(),
   };
   // clang-format on

@@ -7,6 +7,8 @@ namespace graphweld {
 
 Command OptimizeCommand();
 
+Command ConvertCommand();
+
 Command PassesCommand();
 
 }  // namespace graphweld
