@@ -38,7 +38,7 @@ class DepthwiseLayer : public Layer {
     });
   }
 
-  void RunBand(const Band& band) const override {
+  void RunBand(const Band& band, int) const override {
     kernels_.convolve(band.images, packed_, epilogue_.From(FirstPixel(band)), 0,
                       band.images.window.height.output);
   }

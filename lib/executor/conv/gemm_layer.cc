@@ -1,9 +1,10 @@
 // Dense and grouped convolution as matrix products over row pointers.
 #include <algorithm>
 #include <limits>
-#include <vector>
+#include <optional>
 
 #include "executor/conv/convolution.h"
+#include "executor/conv/paired_product.h"
 #include "kernels/transpose.h"
 #include "support/integers.h"
 #include "support/text.h"
@@ -39,6 +40,20 @@ Grid ChooseGrid(int64_t rows, int64_t depth, int64_t columns, int64_t panel_widt
   return best;
 }
 
+// [filter][channel][tap] as [filter][tap][channel].
+Tensor ByTap(const Tensor& weights, kernels::Target target) {
+  const int64_t filters = weights.dims()[0], channels = weights.dims()[1], depth = weights.size() / filters;
+  if (depth == channels) return weights;
+  Tensor by_tap(ElementType::kFloat32, {filters, depth});
+  const float* from = weights.values<float>().data();
+  float* to = by_tap.mutable_values<float>().data();
+  for (int64_t first = 0; first < weights.size(); first += depth) {
+    kernels::TransposeKernelsFor(target).transpose(from + first, depth / channels, channels, depth / channels,
+                                                   to + first, channels);
+  }
+  return by_tap;
+}
+
 class GemmLayer : public Layer {
  public:
   GemmLayer(Lowering& lowering, const Convolution& convolution)
@@ -48,23 +63,17 @@ class GemmLayer : public Layer {
         scaling_(convolution.scaling),
         groups_(convolution.groups),
         depth_(shape().window.Taps() * shape().channels / groups_),
-        columns_(shape().filters / groups_),
-        packed_(lowering.AllocateWeights(groups_ * kernels_.PackedSize(depth_, columns_))) {
+        columns_(shape().filters / groups_) {
     if (scaling_.gate != nullptr) gate_ = lowering.ReadDense(*scaling_.gate);
+    PrepareWeights(lowering, convolution);
     constexpr kernels::GemmBlocking kBlockings[] = {{}, {256, 64}, {1024, 256}, {256, 512}};
-    if (depth_ * columns_ > 16 << 10) {
+    if (!paired_ && depth_ * columns_ > 16 << 10) {
       blocking_ = kBlockings[lowering.Choose(StrCat("conv blocks ", shape().ToString(), " g", groups_),
                                              {"default", "small", "deep", "wide"})];
     }
-    if (convolution.computed_weights == nullptr) {
-      PackConstant(convolution.weights, kernels::TransposeKernelsFor(lowering.target()));
-    } else {
-      const Value& weights = *convolution.computed_weights;
-      const View by_tap = lowering.Read(weights, ChannelsLast(weights.type.rank()));
-      lowering.Emit("pack", [this, by_tap](ThreadPool&) { Pack(by_tap.data(), 0, shape().filters); });
-    }
+    panel_width_ = paired_ ? kernels::PairedGemmKernels::kPanelWidth : kernels_.panel_width;
     const int64_t rows = gate_ ? shape().window.OutputPixels() : shape().OutputPixels();
-    grid_ = ChooseGrid(rows, depth_, columns_, kernels_.panel_width, lowering.threads());
+    grid_ = ChooseGrid(rows, depth_, columns_, panel_width_, lowering.threads());
   }
 
   void Run(ThreadPool& pool, const WindowedImages& images) const override {
@@ -72,65 +81,68 @@ class GemmLayer : public Layer {
     // A gate differs from image to image, so then each is a product of its own.
     const int64_t products = gate_ ? shape().batch : 1, rows = shape().OutputPixels() / products;
     const Grid grid = products % pool.threads() == 0 ? Grid() : grid_;
-    const int64_t panels = CeilDiv(columns_, kernels_.panel_width);
+    const int64_t panels = CeilDiv(columns_, panel_width_);
     const auto column = [&](int64_t x) {
-      return std::min(columns_, panels * x / grid.across * kernels_.panel_width);
+      return std::min(columns_, panels * x / grid.across * panel_width_);
     };
-    pool.ParallelFor(products * grid.down * grid.across, [&](int64_t task, int) {
+    pool.ParallelFor(products * grid.down * grid.across, [&](int64_t task, int worker) {
       const int64_t image = task / (grid.down * grid.across), y = task / grid.across % grid.down;
       const int64_t x = task % grid.across, first = image * rows;
-      Multiply(images, 0, image, 0,
-               {first + rows * y / grid.down, first + rows * (y + 1) / grid.down, column(x), column(x + 1)});
+      Multiply(GemmOf(images, 0, image, 0), images.window,
+               {first + rows * y / grid.down, first + rows * (y + 1) / grid.down, column(x), column(x + 1)},
+               worker);
     });
   }
 
-  void RunBand(const Band& band) const override {
+  void RunBand(const Band& band, int worker) const override {
     for (int64_t group = 0; group < groups_; ++group) {
-      Multiply(band.images, FirstPixel(band), band.image, group,
-               {0, band.images.window.OutputPixels(), 0, columns_});
+      Multiply(GemmOf(band.images, FirstPixel(band), band.image, group), band.images.window,
+               {0, band.images.window.OutputPixels(), 0, columns_}, worker);
     }
   }
 
  private:
-  // The filters [begin, end), which lie as [filter][tap][channel]. `begin` starts a panel.
-  void Pack(const float* filters, int64_t begin, int64_t end) const {
-    for (int64_t filter = begin; filter < end; filter += columns_) {
-      float* to =
-          packed_ + filter / columns_ * kernels_.PackedSize(depth_, columns_) + filter % columns_ * depth_;
-      kernels_.pack(
-          {filters + (filter - begin) * depth_, depth_, std::min(columns_, end - filter), 1, depth_}, to);
+  void PrepareWeights(Lowering& lowering, const Convolution& convolution) {
+    const int64_t paired_size =
+        groups_ == 1 && convolution.weights ? PairedProduct::Choose(lowering, shape()) : 0;
+    packed_ =
+        lowering.AllocateWeights(std::max(paired_size, groups_ * kernels_.PackedSize(depth_, columns_)));
+    if (const Value* weights = convolution.computed_weights) {
+      const View by_tap = lowering.Read(*weights, ChannelsLast(weights->type.rank()));
+      lowering.Emit("pack", [this, by_tap](ThreadPool&) { Pack(by_tap.data()); });
+      return;
+    }
+    const Tensor by_tap = ByTap(convolution.weights, lowering.target());
+    const float* filters = by_tap.values<float>().data();
+    if (paired_size > 0)
+      paired_ = PairedProduct::Make(lowering, {filters, depth_, columns_, 1, depth_}, packed_);
+    if (!paired_) Pack(filters);
+    convolution.weights.ReleasePages();
+  }
+
+  // From [filter][tap][channel].
+  void Pack(const float* filters) const {
+    for (int64_t group = 0; group < groups_; ++group) {
+      kernels_.pack({filters + group * columns_ * depth_, depth_, columns_, 1, depth_}, PackedGroup(group));
     }
   }
 
-  void PackConstant(const Tensor& weights, const kernels::TransposeKernels& transposes) const {
-    const float* filters = weights.values<float>().data();
-    const int64_t channels = weights.dims()[1], taps = depth_ / channels;
-    std::vector<float> panel(taps == 1 ? 0 : kernels_.panel_width * depth_);
-    for (int64_t first = 0, count = 0; first < shape().filters; first += count) {
-      count = std::min(kernels_.panel_width, columns_ - first % columns_);
-      for (int64_t i = 0; i < count && taps > 1; ++i) {
-        transposes.transpose(filters + (first + i) * depth_, taps, channels, taps, &panel[i * depth_],
-                             channels);
-      }
-      Pack(taps == 1 ? filters + first * depth_ : panel.data(), first, first + count);
-    }
-    weights.ReleasePages();
-  }
+  float* PackedGroup(int64_t group) const { return packed_ + group * kernels_.PackedSize(depth_, columns_); }
 
   // Blocks of pixels small enough that each group finds in L2 the cache lines that it shares with the last.
   void RunGroups(ThreadPool& pool, const WindowedImages& images) const {
     const int64_t pixels = shape().OutputPixels(), blocks = CeilDiv(pixels, 240);
-    pool.ParallelRanges(blocks * groups_, 1, [&](int64_t begin, int64_t end, int) {
+    pool.ParallelRanges(blocks * groups_, 1, [&](int64_t begin, int64_t end, int worker) {
       for (int64_t task = begin; task < end; ++task) {
         const int64_t block = task / groups_;
-        Multiply(images, 0, 0, task % groups_,
-                 {pixels * block / blocks, pixels * (block + 1) / blocks, 0, columns_});
+        Multiply(GemmOf(images, 0, 0, task % groups_), images.window,
+                 {pixels * block / blocks, pixels * (block + 1) / blocks, 0, columns_}, worker);
       }
     });
   }
 
-  void Multiply(const WindowedImages& images, int64_t first_pixel, int64_t image, int64_t group,
-                const OutputBlock& block) const {
+  kernels::Gemm GemmOf(const WindowedImages& images, int64_t first_pixel, int64_t image,
+                       int64_t group) const {
     kernels::GemmPrologue prologue = {.activation = scaling_.activation};
     if (gate_) {
       prologue.scale = gate_.data() + image * shape().channels;
@@ -138,16 +150,20 @@ class GemmLayer : public Layer {
       prologue.scale = scaling_.scale.data();
       prologue.shift = scaling_.shift.data();
     }
-    kernels_.convolve({.a = images.input + group * shape().channels / groups_,
-                       .a_stride = images.input_stride,
-                       .b = {packed_ + group * kernels_.PackedSize(depth_, columns_), depth_, columns_},
-                       .c = images.output + group * columns_,
-                       .c_stride = images.output_stride,
-                       .depth = depth_,
-                       .prologue = prologue,
-                       .epilogue = epilogue_.From(first_pixel, group * columns_),
-                       .blocking = blocking_},
-                      images.window, block);
+    return {.a = images.input + group * shape().channels / groups_,
+            .a_stride = images.input_stride,
+            .b = {PackedGroup(group), depth_, columns_},
+            .c = images.output + group * columns_,
+            .c_stride = images.output_stride,
+            .depth = depth_,
+            .prologue = prologue,
+            .epilogue = epilogue_.From(first_pixel, group * columns_),
+            .blocking = blocking_};
+  }
+
+  void Multiply(const kernels::Gemm& gemm, const kernels::Window& window, const OutputBlock& block,
+                int worker) const {
+    paired_ ? paired_->Convolve(gemm, window, block, worker) : kernels_.convolve(gemm, window, block);
   }
 
   const kernels::GemmKernels& kernels_;
@@ -157,8 +173,10 @@ class GemmLayer : public Layer {
   int64_t groups_;
   int64_t depth_;    // Of one group,
   int64_t columns_;  // as are these.
-  float* packed_;
+  float* packed_ = nullptr;
+  std::optional<PairedProduct> paired_;
   kernels::GemmBlocking blocking_;
+  int64_t panel_width_ = 0;
   Grid grid_;
 };
 

@@ -21,12 +21,13 @@ void Layer::Run(ThreadPool& pool, const WindowedImages& images) const {
   constexpr int64_t kGrain = 32 << 10;  // Taps that take about two microseconds.
   const WindowAxis &height = shape_.window.height, &width = shape_.window.width;
   const int64_t grain = CeilDiv(kGrain, width.output * shape_.filters * shape_.window.Taps());
-  pool.ParallelRanges(shape_.OutputRows(), grain, [&](int64_t first, int64_t last, int) {
+  pool.ParallelRanges(shape_.OutputRows(), grain, [&](int64_t first, int64_t last, int worker) {
     ForEachImage(height.output, first, last, [&](int64_t image, int64_t begin, int64_t end) {
       const float* input =
           images.InputImage(image) + FirstInputRow(height, begin) * width.input * images.input_stride;
       float* output = images.output + (image * height.output + begin) * width.output * images.output_stride;
-      RunBand(BandOf(shape_, image, begin, end, input, images.input_stride, output, images.output_stride));
+      RunBand(BandOf(shape_, image, begin, end, input, images.input_stride, output, images.output_stride),
+              worker);
     });
   });
 }

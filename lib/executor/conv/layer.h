@@ -42,7 +42,7 @@ class Layer {
 
   // Both ways give the same bits.
   virtual void Run(ThreadPool& pool, const kernels::WindowedImages& images) const;
-  virtual void RunBand(const Band& band) const = 0;
+  virtual void RunBand(const Band& band, int worker) const = 0;
 
  protected:
   // Among the output pixels of all images.

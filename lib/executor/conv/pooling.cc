@@ -17,7 +17,7 @@ class PoolingLayer : public Layer {
         kernels_(kernels::ImageKernelsFor(lowering.target())),
         pooling_(pooling) {}
 
-  void RunBand(const Band& band) const override {
+  void RunBand(const Band& band, int) const override {
     const int64_t rows = band.images.window.height.output;
     pooling_.average ? kernels_.average_pool(band.images, pooling_.counted, 0, rows)
                      : kernels_.max_pool(band.images, 0, rows);
@@ -96,7 +96,7 @@ bool LowerMeanOfPixels(Lowering& lowering, const Node& node) {
   while (runs > 1 && (pixels % runs != 0 || pixels / runs < 48)) --runs;
   const View means = runs == 1 ? output : lowering.Temporary({batch, runs, channels});
   const kernels::ImageKernels* kernels = &kernels::ImageKernelsFor(lowering.target());
-  lowering.Emit("mean of pixels", [=](ThreadPool& pool) {
+  lowering.Emit("mean", [=](ThreadPool& pool) {
     MeanOfRuns(pool, *kernels, {input.data(), input.stride}, batch * runs, pixels / runs, channels,
                means.data());
     if (runs > 1) MeanOfRuns(pool, *kernels, {means.data(), channels}, batch, runs, channels, output.data());

@@ -38,7 +38,7 @@ class StagingLayer : public Layer {
     copied_ = std::min(width.input - skipped_, PaddedWidth(width) - before_);
   }
 
-  void RunBand(const Band& band) const override {
+  void RunBand(const Band& band, int) const override {
     const kernels::Window& window = shape().window;
     const int64_t channels = shape().channels, row_floats = window.width.output * channels;
     const float* image = input_.data() + band.image * channels * window.InputPixels();

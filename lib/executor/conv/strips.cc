@@ -52,7 +52,7 @@ class Strips {
   const LayerShape& LastShape() const { return layers_.back()->shape(); }
 
   void Run(const Pixels& input, const Pixels& output, int64_t image, int64_t begin, int64_t end,
-           std::byte* scratch) const {
+           std::byte* scratch, int worker) const {
     for (int64_t offset : offsets_) new (scratch + offset) HeldRows{0, 0};
     const kernels::Window& window = LastShape().window;
     const int64_t strips = CeilDiv(end - begin, strip_rows_);
@@ -61,7 +61,7 @@ class Strips {
       const int64_t last = begin + (end - begin) * (strip + 1) / strips;
       float* to =
           output.data() + (image * window.OutputPixels() + first * window.width.output) * output.stride;
-      Produce({input, image, scratch}, layers_.size() - 1, first, last, to, output.stride);
+      Produce({input, image, scratch, worker}, layers_.size() - 1, first, last, to, output.stride);
     }
   }
 
@@ -70,6 +70,7 @@ class Strips {
     const Pixels& input;
     int64_t image;
     std::byte* scratch;
+    int worker;
   };
 
   int64_t InputRows(size_t layer, int64_t rows) const {
@@ -110,7 +111,7 @@ class Strips {
         layer == 0
             ? pass.input.data() + (pass.image * window.InputPixels() + first * window.width.input) * stride
             : Hold(pass, layer - 1, first, EndInputRow(window.height, end));
-    layers_[layer]->RunBand(BandOf(shape, pass.image, begin, end, from, stride, to, to_stride));
+    layers_[layer]->RunBand(BandOf(shape, pass.image, begin, end, from, stride, to, to_stride), pass.worker);
   }
 
   std::vector<LayerPointer> layers_;
@@ -132,7 +133,7 @@ void EmitStrips(Lowering& lowering, std::vector<LayerPointer> layers, const Pixe
                 const Pixels& output) {
   std::vector<std::string> names;
   for (const LayerPointer& layer : layers) names.push_back(layer->name());
-  const std::string name = Join(names, " > ");
+  const std::string name = Join(names, ">");
   constexpr int64_t kCacheShares[] = {4, 8, 2};
   const size_t choice = lowering.Choose(StrCat("strips ", name, " ", layers.back()->shape().ToString()),
                                         {"a quarter of L2", "an eighth of L2", "half of L2"});
@@ -146,7 +147,7 @@ void EmitStrips(Lowering& lowering, std::vector<LayerPointer> layers, const Pixe
     pool.ParallelFor(ranges, [&](int64_t range, int worker) {
       ForEachImage(shape.window.height.output, rows * range / ranges, rows * (range + 1) / ranges,
                    [&](int64_t image, int64_t begin, int64_t end) {
-                     strips.Run(input, output, image, begin, end, scratch.For<std::byte>(worker));
+                     strips.Run(input, output, image, begin, end, scratch.For<std::byte>(worker), worker);
                    });
     });
   });

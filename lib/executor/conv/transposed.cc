@@ -2,7 +2,6 @@
 // taps. So each phase is an ordinary convolution with those taps reversed, and no multiplication is spent on
 // a gap.
 #include <numeric>
-#include <optional>
 #include <vector>
 
 #include "executor/conv/convolution.h"
@@ -20,21 +19,23 @@ struct Phase {
   std::vector<int64_t> taps;  // Of the ConvTranspose, in the window's order.
 };
 
-// Output o takes tap t of input (o + pad - t * dilation) / stride, where that divides. Nothing if some output
-// takes no tap.
-std::optional<std::vector<Phase>> PhasesOf(const SlidingAxis& axis) {
+// Output o takes tap t of input (o + pad - t * dilation) / stride, where that divides. A phase may have no
+// tap.
+std::vector<Phase> PhasesOf(const SlidingAxis& axis) {
   std::vector<Phase> phases;
   for (int64_t first = 0; first < std::min(axis.stride, axis.output); ++first) {
     Phase phase = {.first = first};
     for (int64_t tap = axis.taps - 1; tap >= 0; --tap) {
       if ((first + axis.pad_before - tap * axis.dilation) % axis.stride == 0) phase.taps.push_back(tap);
     }
-    if (phase.taps.empty()) return {};
-    phase.window = {.input = axis.input,
-                    .output = CeilDiv(axis.output - first, axis.stride),
-                    .taps = std::ssize(phase.taps),
-                    .dilation = axis.dilation / std::gcd(axis.dilation, axis.stride),
-                    .pad = (phase.taps.front() * axis.dilation - first - axis.pad_before) / axis.stride};
+    phase.window = {.input = axis.input, .output = CeilDiv(axis.output - first, axis.stride)};
+    if (phase.taps.empty()) {
+      phase.window.pad = -axis.input;  // One tap that lies past the input, which leaves the bias.
+    } else {
+      phase.window.taps = std::ssize(phase.taps);
+      phase.window.dilation = axis.dilation / std::gcd(axis.dilation, axis.stride);
+      phase.window.pad = (phase.taps.front() * axis.dilation - first - axis.pad_before) / axis.stride;
+    }
     phases.push_back(std::move(phase));
   }
   return phases;
@@ -77,13 +78,13 @@ bool LowerConvTranspose(Lowering& lowering, const Node& node) {
   const Dims dims = DimsOf(*node.input(0));
   const SlidingWindow window = WindowOf(op, dims, DimsOf(*node.input(1)));
   const SlidingAxis height = window.size() == 2 ? window.front() : SlidingAxis(), width = window.back();
-  const std::optional<std::vector<Phase>> rows = PhasesOf(height), columns = PhasesOf(width);
+  const std::vector<Phase> rows = PhasesOf(height), columns = PhasesOf(width);
   Convolution whole = {.shape = {dims[0], dims[1], DimsOf(*node.output())[1]},
                        .groups = op.Int("group"),
                        .weights = node.input(1)->constant,
                        .bias = node.input(2),
                        .result = node.output()};
-  if (!rows || !columns || (whole.bias && DimsOf(*whole.bias) != Dims{whole.shape.filters})) return false;
+  if (whole.bias != nullptr && DimsOf(*whole.bias) != Dims{whole.shape.filters}) return false;
   MatchActivationAndRescaling(lowering, whole);
   for (const Node* absorbed : whole.nodes) lowering.Absorb(*absorbed);
 
@@ -91,8 +92,8 @@ bool LowerConvTranspose(Lowering& lowering, const Node& node) {
   const View output = WritePixels(lowering, *whole.result)
                           .view.Reshaped({dims[0], whole.shape.filters, height.output, width.output})
                           .value();
-  for (const Phase& down : *rows) {
-    for (const Phase& across : *columns) {
+  for (const Phase& down : rows) {
+    for (const Phase& across : columns) {
       Convolution phase = whole;
       phase.shape.window = {down.window, across.window};
       phase.weights = WeightsOf(whole, down, across);

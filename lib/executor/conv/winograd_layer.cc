@@ -48,7 +48,7 @@ class WinogradLayer : public Layer {
     });
   }
 
-  void RunBand(const Band&) const override { Ensure(false, "a band would shift Winograd's tiles"); }
+  void RunBand(const Band&, int) const override { Ensure(false, "a band would shift Winograd's tiles"); }
 
  private:
   // A batch reads all the weights, so it takes as many tiles as fit in L2 beside them. Where they are too
