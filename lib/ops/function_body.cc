@@ -25,6 +25,8 @@ bool BuildForOperands(const Schema& schema, const Node& node, std::span<const Da
   }
   for (size_t i = 0; i < node.outputs.size(); ++i)
     call.add_output(node.outputs[i] ? StrCat("output", i) : "");
+  while (call.output_size() > 0 && call.output().rbegin()->empty()) call.mutable_output()->RemoveLast();
+  while (call.input_size() > 0 && call.input().rbegin()->empty()) call.mutable_input()->RemoveLast();
   for (const Attribute& attribute : node.attributes) AttributeToProto(attribute, *call.add_attribute());
   try {
     return schema.onnx->BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(call, types), body,
@@ -50,6 +52,10 @@ Function FunctionBodyOf(const Node& node, std::span<const Datum> inputs, Model& 
   } else if (!BuildForOperands(schema, node, inputs, body)) {
     Fail(ErrorKind::kUnsupported, "it has no kernel for these operands");
   }
+  // A body lists the optional outputs that it was built without.
+  int outputs = static_cast<int>(node.outputs.size());
+  while (outputs > 0 && !node.outputs[outputs - 1]) --outputs;
+  while (body.output_size() > outputs) body.mutable_output()->RemoveLast();
   scratch.opsets = {{"", node.opset}};
   Function function = ImportFunction(body, scratch);
   function.attribute_defaults = schema.defaults;

@@ -148,7 +148,11 @@ class Resampler {
     if (transformation_ == "pytorch_half_pixel") return output > 1 ? centred : 0;
     if (transformation_ == "tf_half_pixel_for_nn") return centred + 0.5;
     if (transformation_ == "half_pixel_symmetric") return centred + (input - output / axis.scale) / 2;
-    if (transformation_ == "align_corners") return output > 1 ? o * (input - 1) / (output - 1) : 0;
+    // As in ONNX's conformance data, the corners are those of the scaled length before it is rounded down.
+    if (transformation_ == "align_corners") {
+      const double scaled = input * axis.scale, length = scaled - output < 1e-6 * scaled ? output : scaled;
+      return output > 1 ? o * (input - 1) / (length - 1) : 0;
+    }
     Require(crops(), "unknown coordinate_transformation_mode '", transformation_, "'");
     const double extent = (axis.roi_end - axis.roi_start) * (input - 1);
     return axis.roi_start * (input - 1) + (output > 1 ? o * extent / (output - 1) : extent / 2);
