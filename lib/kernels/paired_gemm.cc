@@ -25,20 +25,29 @@ namespace paired {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
+constexpr int64_t kDepthUnroll = 6;                 // Two triples, which are twelve cache lines of B.
 constexpr int64_t kLanesOfTile = kHeight * kLanes;  // From one vector of a row of A to its next.
 
-// In program order, like Accumulate.
+// In program order, like Accumulate. An operand that is broadcast from memory saves an instruction, which
+// counts when another thread shares the core's front end.
 HWY_INLINE Floats OrderedAdd(Floats a, Floats b) {
-  decltype(Floats::raw) raw;
-  asm volatile("vaddps %2, %1, %0" : "=v"(raw) : "v"(a.raw), "v"(b.raw));
-  return Floats{raw};
+  asm volatile("vaddps %2, %1, %0" : "=v"(a.raw) : "v"(a.raw), "v"(b.raw));
+  return a;
+}
+
+HWY_INLINE Floats AddScalar(const float& a, Floats b) {
+  asm volatile("vaddps %1%{1to16%}, %2, %0" : "=v"(b.raw) : "m"(a), "v"(b.raw));
+  return b;
+}
+
+HWY_INLINE Floats AccumulateScalar(const float& a, Floats b, Floats sum) {
+  asm volatile("vfmadd231ps %1%{1to16%}, %2, %0" : "+v"(sum.raw) : "m"(a), "v"(b.raw));
+  return sum;
 }
 
 // May lie past its array, so not a pointer.
-template <int kLocality>
 HWY_INLINE void Prefetch(intptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     kLocality);  // NOLINT(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
 struct Tile {
@@ -48,7 +57,7 @@ struct Tile {
   int64_t row, rows;
   int64_t column, columns;
   intptr_t prefetch;       // The tile's share of the next panel,
-  intptr_t prefetch_step;  // and half the bytes of it for every three rows of B.
+  intptr_t prefetch_step;  // and the bytes from one prefetch to the next.
 };
 
 // Three terms of each sum.
@@ -60,30 +69,30 @@ HWY_INLINE void AddTriple(const float* a, const float* b, Floats (&sums)[kRows][
     weights[i / kVectors][i % kVectors] = hn::Load(kFloats, b + i * kLanes);
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
-    const Floats a0 = Broadcast(a[r * kLanes]), a1 = Broadcast(a[kLanesOfTile + r * kLanes]);
-    const Floats a2 = Broadcast(a[2 * kLanesOfTile + r * kLanes]);
+    const float* const row = a + r * kLanes;
+    const Floats a0 = Broadcast(row[0]);
     HWY_UNROLL(2)
     for (int v = 0; v < kVectors; ++v) {
-      const Floats left = OrderedAdd(a0, weights[1][v]), right = OrderedAdd(a1, weights[0][v]);
-      sums[r][v] = Accumulate(left, right, Accumulate(a2, weights[2][v], sums[r][v]));
+      const Floats left = OrderedAdd(a0, weights[1][v]), right = AddScalar(row[kLanesOfTile], weights[0][v]);
+      sums[r][v] =
+          Accumulate(left, right, AccumulateScalar(row[2 * kLanesOfTile], weights[2][v], sums[r][v]));
     }
   }
 }
 
-template <int kRows>
+template <int kRows, int kPrefetches>
 HWY_INLINE void AddProducts(const Tile& tile, Floats (&sums)[kRows][kVectors]) {
   const float *a = tile.a + kTileHeader, *b = tile.panel + 2 * kWidth;
   const intptr_t step = tile.prefetch_step;
-  intptr_t next_b = tile.prefetch;
+  intptr_t next_panel = tile.prefetch;
   for (int64_t groups = tile.depth / kGroup; groups > 0; --groups, a += 3 * kLanesOfTile) {
-    // A group's first triple touches every line of it, so the next group is fetched along the way.
-    intptr_t next_a = reinterpret_cast<intptr_t>(a + 3 * kLanesOfTile);
     HWY_UNROLL(1)
-    for (int64_t lane = 0; lane < kLanes; ++lane, b += 3 * kWidth, next_a += 3 * kCacheLine / 2) {
-      Prefetch<3>(next_a), Prefetch<3>(next_a + kCacheLine);
-      Prefetch<2>(next_b), Prefetch<2>(next_b + step);
-      next_b += 2 * step;
-      AddTriple(a + lane, b, sums);
+    for (const float *lane = a, *end = a + kLanes; lane != end; lane += 2, b += kDepthUnroll * kWidth) {
+      HWY_UNROLL(6)
+      for (int i = 0; i < kPrefetches; ++i) Prefetch(next_panel + i * step);
+      next_panel += kPrefetches * step;
+      AddTriple(lane, b, sums);
+      AddTriple(lane + 1, b + 3 * kWidth, sums);
     }
   }
   for (int64_t k = 0; k < tile.depth % kGroup; ++k, b += kWidth) {
@@ -98,7 +107,7 @@ HWY_INLINE void AddProducts(const Tile& tile, Floats (&sums)[kRows][kVectors]) {
 }
 
 // Writes the products, before the scales of rows and columns, as [row][kWidth].
-template <int kRows>
+template <int kRows, int kPrefetches>
 HWY_NOINLINE void MultiplyTile(const Tile& tile, float* products) {
   Floats sums[kRows][kVectors];
   HWY_UNROLL(16)
@@ -107,7 +116,7 @@ HWY_NOINLINE void MultiplyTile(const Tile& tile, float* products) {
     sums[r][v] =
         hn::Add(hn::Set(kFloats, tile.a[kHeight + r]), hn::Load(kFloats, tile.panel + kWidth + v * kLanes));
   }
-  AddProducts(tile, sums);
+  AddProducts<kRows, kPrefetches>(tile, sums);
   HWY_UNROLL(16)
   for (int i = 0; i < kRows * kVectors; ++i)
     hn::Store(sums[i / kVectors][i % kVectors], kFloats, products + i * kLanes);
@@ -154,19 +163,22 @@ HWY_INLINE void PrefetchTile(const float* matrix, int64_t stride, const Tile& ti
   if (!matrix) return;
   for (int64_t row = tile.row; row < tile.row + tile.rows; ++row) {
     const auto address = reinterpret_cast<intptr_t>(matrix + row * stride + tile.column);
-    Prefetch<2>(address), Prefetch<2>(address + kCacheLine);
+    Prefetch(address), Prefetch(address + kCacheLine);
   }
 }
 
-void Multiply(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) {
-  static constexpr void (*kByRowPairs[])(const Tile&, float*) = {MultiplyTile<2>, MultiplyTile<4>,
-                                                                 MultiplyTile<6>, MultiplyTile<8>};
-  if (gemm.rows == 0) return;
+// The tiles share the prefetching of the next panel, kPrefetches lines for each kDepthUnroll rows of it.
+template <int kPrefetches>
+void MultiplyPanels(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) {
+  static constexpr void (*kByRowPairs[])(const Tile&, float*) = {
+      MultiplyTile<2, kPrefetches>, MultiplyTile<4, kPrefetches>, MultiplyTile<6, kPrefetches>,
+      MultiplyTile<8, kPrefetches>};
   const GemmEpilogue& epilogue = gemm.epilogue;
   const int64_t depth = gemm.b.depth, tiles = CeilDiv(gemm.rows, kHeight);
   HWY_ALIGN float products[kHeight * kWidth];
   Tile tile = {.depth = depth,
-               .prefetch_step = std::min(kCacheLine, CeilDiv(3 * kWidth * sizeof(float), 2 * tiles))};
+               .prefetch_step =
+                   std::min(kCacheLine, CeilDiv(kDepthUnroll * kWidth * sizeof(float), kPrefetches * tiles))};
   for (tile.column = column_begin; tile.column < column_end; tile.column += kWidth) {
     tile.columns = std::min(kWidth, column_end - tile.column);
     tile.panel = gemm.b.data + PanelOffset(depth, tile.column);
@@ -182,9 +194,14 @@ void Multiply(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) 
         FinishBlock(epilogue, gemm.c, gemm.c_stride,
                     {tile.row, tile.row + tile.rows, tile.column, tile.column + tile.columns});
       }
-      tile.prefetch += 2 * tile.prefetch_step * (PairedDepth(depth) / 3);
+      tile.prefetch += kPrefetches * tile.prefetch_step * (PairedDepth(depth) / kDepthUnroll);
     }
   }
+}
+
+void Multiply(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) {
+  if (gemm.rows > 5 * kHeight) return MultiplyPanels<2>(gemm, column_begin, column_end);
+  if (gemm.rows > 0) MultiplyPanels<6>(gemm, column_begin, column_end);
 }
 
 constexpr PairedGemmKernels kTable = {PackedSize, Pack, PackedRowsSize, PackRows, Multiply};
