@@ -1,5 +1,5 @@
-// Rules that a pattern cannot state, because they follow chains of any length. Each is defined in the file of
-// its name and listed in recognizers.cc; the engine runs, lists and explains them like any other rule.
+// Rules that a pattern cannot state, because they follow chains of any length. They are listed in
+// recognizers.cc; the engine runs, lists and explains them like any other rule.
 #pragma once
 
 #include <optional>
@@ -16,5 +16,13 @@ struct RecognizerRule {
 };
 
 std::vector<RecognizerRule> RecognizerRules();
+
+std::optional<Recognition> RecognizeAttention(const Model& model, Node& root);
+std::optional<Recognition> RecognizeAttentionHeads(const Model& model, Node& root);
+std::optional<Recognition> RecognizeAttentionCache(const Model& model, Node& root);
+std::optional<Recognition> RecognizeRotary(const Model& model, Node& root);
+std::optional<Recognition> RecognizeSiblingRotations(const Model& model, Node& split);
+std::optional<Recognition> RecognizeSplitHeads(const Model& model, Node& split);
+std::optional<Recognition> RecognizeDistantScale(const Model& model, Node& root);
 
 }  // namespace graphweld

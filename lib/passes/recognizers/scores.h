@@ -1,0 +1,44 @@
+// What happens to attention scores between the product of queries and keys and the Softmax.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "rewrite/builder.h"
+
+namespace graphweld {
+
+// One node that masks the scores or adds to them.
+struct MaskStep {
+  enum class Kind {
+    kAdd,      // scores + operand
+    kKeep,     // Where(operand, scores, fill)
+    kDrop,     // Where(operand, fill, scores)
+    kAtLeast,  // Max(scores, fill)
+  };
+  Kind kind;
+  Value* operand;
+  Value* fill;
+  double factor;  // By which the scores are multiplied after it.
+  Shape shape;    // Of the scores at this point.
+};
+
+struct Scores {
+  Node* product = nullptr;  // The MatMul.
+  double scale = 1;
+  double softcap = 0;
+  bool widened = false;         // Cast from half precision to float32 on the way.
+  std::vector<MaskStep> steps;  // In the order in which they are applied.
+  std::vector<Node*> nodes;
+};
+
+// Follows the operand of a Softmax up to a MatMul. Gives nothing if there is none.
+std::optional<Scores> TraceScores(Value& logits);
+
+// Whether the steps do no more than hide from each query the keys after it.
+bool IsCausal(const Scores& scores);
+
+// One addend for the product that does what the steps do, with its rank; null if there are no steps.
+Value* BuildMask(Builder& builder, const Scores& scores);
+
+}  // namespace graphweld
