@@ -28,11 +28,16 @@ std::span<const Pass> AllPasses() {
 
       // Rules: the user's, composites, algebra, folding into weights.
       {"user_rules", kExact, "The rules given with --rules", RunUserRules},
-      {"activations", kExact, "Recognises HardSigmoid, HardSwish, Swish, Mish, Gelu and others", RunBuiltInRules},
+      {"activations", kExact, "Recognises HardSigmoid, HardSwish, Swish, Mish, Gelu and others",
+       RunBuiltInRules},
       {"normalizations", kRounding, "Recognises layer, RMS and group normalization", RunBuiltInRules},
-      {"algebra", kExact, "Removes neutral arithmetic and merges chains of clamps and constants", RunBuiltInRules},
+      {"transformers", kExact, "Recognises Attention and RotaryEmbedding", RunBuiltInRules},
+      {"algebra", kExact, "Removes neutral arithmetic and merges chains of clamps and constants",
+       RunBuiltInRules},
       {"weights", kExact, "Folds scales, shifts and BatchNormalization into linear layers", RunBuiltInRules},
-      {"windows", kExact, "Folds Pad into convolutions and pools, and convolves the smaller image", RunBuiltInRules},
+      {"windows", kExact, "Folds Pad into convolutions and pools, and convolves the smaller image",
+       RunBuiltInRules},
+      {"heads", kExact, "Shares the work on the heads of attention that stays spelt out", RunBuiltInRules},
 
       // Layout.
 
