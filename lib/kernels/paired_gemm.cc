@@ -25,6 +25,7 @@ namespace paired {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
+constexpr float kZeros[kWidth] = {};
 constexpr int64_t kDepthUnroll = 6;                 // Two triples, which are twelve cache lines of B.
 constexpr int64_t kLanesOfTile = kHeight * kLanes;  // From one vector of a row of A to its next.
 
@@ -106,22 +107,6 @@ HWY_INLINE void AddProducts(const Tile& tile, Floats (&sums)[kRows][kVectors]) {
   }
 }
 
-// Writes the products, before the scales of rows and columns, as [row][kWidth].
-template <int kRows, int kPrefetches>
-HWY_NOINLINE void MultiplyTile(const Tile& tile, float* products) {
-  Floats sums[kRows][kVectors];
-  HWY_UNROLL(16)
-  for (int i = 0; i < kRows * kVectors; ++i) {
-    const int r = i / kVectors, v = i % kVectors;
-    sums[r][v] =
-        hn::Add(hn::Set(kFloats, tile.a[kHeight + r]), hn::Load(kFloats, tile.panel + kWidth + v * kLanes));
-  }
-  AddProducts<kRows, kPrefetches>(tile, sums);
-  HWY_UNROLL(16)
-  for (int i = 0; i < kRows * kVectors; ++i)
-    hn::Store(sums[i / kVectors][i % kVectors], kFloats, products + i * kLanes);
-}
-
 // One vector of the product of a row that is stored as it came, with the weights as they came.
 HWY_NOINLINE Floats MultiplyOrdinarily(const Tile& tile, const float* row_scales, int64_t r, int64_t j) {
   const Floats column_scales = hn::Load(kFloats, tile.panel + j);
@@ -134,28 +119,71 @@ HWY_NOINLINE Floats MultiplyOrdinarily(const Tile& tile, const float* row_scales
   return sum;
 }
 
-// Scales, bias, residual and clamp.
-HWY_INLINE void WriteTile(const PairedGemm& gemm, const Tile& tile, const float* products) {
+template <int kRows, class Visit>
+HWY_INLINE void ForEachSum(Floats (&sums)[kRows][kVectors], Visit visit) {
+  HWY_UNROLL(16)
+  for (int i = 0; i < kRows * kVectors; ++i)
+    visit(sums[i / kVectors][i % kVectors], i / kVectors, i % kVectors * kLanes);
+}
+
+// Writes a whole tile: the products with their scales, bias, residual and clamp. Returns false, and leaves
+// the products without any of that in `spare`, for a tile at an edge or with an ordinary row.
+template <int kRows, int kPrefetches>
+HWY_NOINLINE bool MultiplyTile(const PairedGemm& gemm, const Tile& tile, float* spare) {
+  Floats sums[kRows][kVectors];
+  const auto for_each_sum = [&](auto visit) HWY_ATTR { ForEachSum(sums, visit); };
+  const float *const header = tile.a, *const panel = tile.panel;
+  for_each_sum([&](Floats& sum, int r, int64_t j) HWY_ATTR {
+    sum = hn::Add(Broadcast(header[kHeight + r]), hn::Load(kFloats, panel + kWidth + j));
+  });
+  AddProducts<kRows, kPrefetches>(tile, sums);
+  const hn::FixedTag<float, kHeight> rows;
+  if (tile.rows < kRows || tile.columns < kWidth ||
+      !hn::AllFalse(rows, hn::Eq(hn::Load(rows, header), hn::Set(rows, kOrdinaryRow)))) {
+    for_each_sum([&](Floats& sum, int r, int64_t j)
+                     HWY_ATTR { hn::Store(sum, kFloats, spare + r * kWidth + j); });
+    return false;
+  }
+  const GemmEpilogue& epilogue = gemm.epilogue;
+  const float* const bias = epilogue.bias ? epilogue.bias + tile.column : kZeros;
+  for_each_sum([&](Floats& sum, int r, int64_t j) HWY_ATTR {
+    sum = hn::MulAdd(sum, hn::Mul(Broadcast(header[r]), hn::Load(kFloats, panel + j)),
+                     hn::LoadU(kFloats, bias + j));
+  });
+  if (epilogue.residual) {
+    const int64_t stride = epilogue.residual_stride;
+    const float* const residual = epilogue.residual + tile.row * stride + tile.column;
+    for_each_sum([&](Floats& sum, int r, int64_t j)
+                     HWY_ATTR { sum = hn::Add(sum, hn::LoadU(kFloats, residual + r * stride + j)); });
+  }
+  if (epilogue.activation.kind == ActivationKind::kClamp) {
+    const Floats low = hn::Set(kFloats, epilogue.activation.alpha),
+                 high = hn::Set(kFloats, epilogue.activation.beta);
+    for_each_sum([&](Floats& sum, int, int64_t) HWY_ATTR { sum = AtMost(AtLeast(sum, low), high); });
+  }
+  const int64_t stride = gemm.c_stride;
+  float* const c = gemm.c + tile.row * stride + tile.column;
+  for_each_sum([&](Floats& sum, int r, int64_t j) HWY_ATTR { hn::StoreU(sum, kFloats, c + r * stride + j); });
+  return true;
+}
+
+// What MultiplyTile left undone, a vector at a time.
+HWY_NOINLINE void WriteIrregularTile(const PairedGemm& gemm, const Tile& tile, const float* products) {
   const GemmEpilogue& epilogue = gemm.epilogue;
   const Activation clamp = ClampOf(epilogue);
-  const Floats low = hn::Set(kFloats, clamp.alpha), high = hn::Set(kFloats, clamp.beta);
-  ForEachVector(tile.columns, [&](int64_t j, int64_t lanes) HWY_ATTR {
-    const int64_t column = tile.column + j, c_stride = gemm.c_stride,
-                  residual_stride = epilogue.residual_stride;
-    const Floats scales = hn::Load(kFloats, tile.panel + j);
-    const Floats bias = epilogue.bias ? LoadUpTo(epilogue.bias + column, lanes) : hn::Zero(kFloats);
-    const float* const residual =
-        epilogue.residual ? epilogue.residual + tile.row * residual_stride + column : nullptr;
-    float* const c = gemm.c + tile.row * c_stride + column;
-    for (int64_t r = 0; r < tile.rows; ++r) {
-      Floats x = HWY_UNLIKELY(tile.a[r] == kOrdinaryRow)
+  for (int64_t r = 0; r < tile.rows; ++r) {
+    ForEachVector(tile.columns, [&](int64_t j, int64_t lanes) HWY_ATTR {
+      const int64_t row = tile.row + r, column = tile.column + j;
+      const Floats bias = epilogue.bias ? LoadUpTo(epilogue.bias + column, lanes) : hn::Zero(kFloats);
+      const Floats scale = hn::Mul(Broadcast(tile.a[r]), hn::Load(kFloats, tile.panel + j));
+      Floats x = tile.a[r] == kOrdinaryRow
                      ? hn::Add(MultiplyOrdinarily(tile, gemm.b.data, r, j), bias)
-                     : hn::MulAdd(hn::Load(kFloats, products + r * kWidth + j),
-                                  hn::Mul(scales, hn::Set(kFloats, tile.a[r])), bias);
-      if (residual) x = hn::Add(x, LoadUpTo(residual + r * residual_stride, lanes));
-      StoreUpTo(AtMost(AtLeast(x, low), high), c + r * c_stride, lanes);
-    }
-  });
+                     : hn::MulAdd(hn::Load(kFloats, products + r * kWidth + j), scale, bias);
+      if (epilogue.residual)
+        x = hn::Add(x, LoadUpTo(epilogue.residual + row * epilogue.residual_stride + column, lanes));
+      StoreUpTo(Within(kFloats, x, clamp.alpha, clamp.beta), gemm.c + row * gemm.c_stride + column, lanes);
+    });
+  }
 }
 
 // The rows of C lie far apart, where the hardware does not foresee them.
@@ -170,7 +198,7 @@ HWY_INLINE void PrefetchTile(const float* matrix, int64_t stride, const Tile& ti
 // The tiles share the prefetching of the next panel, kPrefetches lines for each kDepthUnroll rows of it.
 template <int kPrefetches>
 void MultiplyPanels(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) {
-  static constexpr void (*kByRowPairs[])(const Tile&, float*) = {
+  static constexpr bool (*kByRowPairs[])(const PairedGemm&, const Tile&, float*) = {
       MultiplyTile<2, kPrefetches>, MultiplyTile<4, kPrefetches>, MultiplyTile<6, kPrefetches>,
       MultiplyTile<8, kPrefetches>};
   const GemmEpilogue& epilogue = gemm.epilogue;
@@ -188,8 +216,7 @@ void MultiplyPanels(const PairedGemm& gemm, int64_t column_begin, int64_t column
       tile.rows = std::min(kHeight, gemm.rows - tile.row);
       PrefetchTile(gemm.c, gemm.c_stride, tile);
       PrefetchTile(epilogue.residual, epilogue.residual_stride, tile);
-      kByRowPairs[(tile.rows - 1) / 2](tile, products);
-      WriteTile(gemm, tile, products);
+      if (!kByRowPairs[(tile.rows - 1) / 2](gemm, tile, products)) WriteIrregularTile(gemm, tile, products);
       if (NeedsFinish(epilogue)) {
         FinishBlock(epilogue, gemm.c, gemm.c_stride,
                     {tile.row, tile.row + tile.rows, tile.column, tile.column + tile.columns});
