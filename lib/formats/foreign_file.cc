@@ -67,4 +67,13 @@ std::string_view DescribeForeignFile(std::string_view content) {
   return {};
 }
 
+std::string_view DescribeMisnamedText(std::string_view content) {
+  const std::string_view start = content.substr(0, 4096);
+  if (start.substr(0, 4).find('{') != std::string_view::npos) return "this is JSON\nEnd its name with .json.";
+  if (start.find("opset_import") != std::string_view::npos && start.find("=>") != std::string_view::npos) {
+    return "this is ONNX text\nEnd its name with .onnxtxt.";
+  }
+  return {};
+}
+
 }  // namespace graphweld

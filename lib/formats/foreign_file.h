@@ -9,4 +9,7 @@ namespace graphweld {
 // explaining a file that failed to parse.
 std::string_view DescribeForeignFile(std::string_view content);
 
+// The same for a model in a text format that was taken for binary ONNX.
+std::string_view DescribeMisnamedText(std::string_view content);
+
 }  // namespace graphweld

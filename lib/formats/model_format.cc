@@ -3,6 +3,7 @@
 #include <google/protobuf/json/json.h>
 #include <onnx/onnx_pb.h>
 
+#include "formats/foreign_file.h"
 #include "formats/json_graph/model.h"
 #include "formats/text_model.h"
 #include "formats/wire.h"
@@ -24,7 +25,13 @@ ModelMessage NotingExternalData(ModelMessage message) {
 }
 
 ModelMessage ParseBinary(const File& file) {
-  return NotingExternalData(ParseBinaryModel(file->text(), file));
+  try {
+    return NotingExternalData(ParseBinaryModel(file->text(), file));
+  } catch (const Error&) {
+    const std::string_view description = DescribeMisnamedText(file->text());
+    Require(description.empty(), description);
+    throw;
+  }
 }
 
 ModelMessage ParseText(const File& file) {

@@ -265,7 +265,8 @@ class Importer {
     node.overload = proto.overload();
     node_names_.Wish(node.name);
     Require(!node.op.empty(), "a node has no operator");
-    Require(node.opset > 0 || !domain.empty(), "the model uses ", node.op, " but states no opset");
+    Require(node.opset > 0 || !domain.empty(), "the model states no opset for ", node.op,
+            "\nIt is incomplete, or truncated.");
     node.inputs.reserve(proto.input_size());
     node.use_slots.reserve(proto.input_size());
     for (const std::string& name : proto.input()) {
