@@ -7,17 +7,13 @@
 #include "ops/copy.h"
 #include "ops/elementwise.h"
 #include "ops/families.h"
+#include "ops/parameters.h"
 #include "ops/tracking.h"
 #include "support/error.h"
 #include "support/integers.h"
 
 namespace graphweld {
 namespace {
-
-int64_t NormalizeIndex(int64_t index, int64_t length) {
-  Require(index >= -length && index < length, "index ", index, " is out of range for a length of ", length);
-  return index < 0 ? index + length : index;
-}
 
 Tensor Gathered(const Tensor& data, int axis, const Tensor& indices) {
   std::vector<int64_t> positions = indices.ToInts();

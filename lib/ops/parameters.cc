@@ -47,6 +47,11 @@ std::vector<int64_t> FirstAxes(size_t count) {
 
 }  // namespace
 
+int64_t NormalizeIndex(int64_t index, int64_t length) {
+  Require(index >= -length && index < length, "index ", index, " is out of range for a length of ", length);
+  return index < 0 ? index + length : index;
+}
+
 std::vector<bool> AxisMask(std::span<const int64_t> axes, int rank) {
   std::vector<bool> mask(rank);
   for (int64_t axis : axes) mask[NormalizeAxis(axis, rank)] = true;

@@ -13,6 +13,9 @@
 
 namespace graphweld {
 
+// Turns an index in [-length, length) into one in [0, length).
+int64_t NormalizeIndex(int64_t index, int64_t length);
+
 // For each axis of the rank, whether `axes` names it.
 std::vector<bool> AxisMask(std::span<const int64_t> axes, int rank);
 

@@ -28,6 +28,18 @@ void RaiseOpset(Model& model, int opset);
 void RunBuiltInRules(const PassContext& context);  // Those of the pass that the context names.
 void RunUserRules(const PassContext& context);
 
-// Layout.
+// Layout, in layout/.
+void DropZeroStates(const PassContext& context);
+void LowerEinsum(const PassContext& context);
+void MergeCasts(const PassContext& context);
+void MergeReshapes(const PassContext& context);
+void MergeTransposes(const PassContext& context);
+void MergeSlices(const PassContext& context);
+void MergeConcats(const PassContext& context);
+void FormGathers(const PassContext& context);
+void FormSplits(const PassContext& context);
+void PushReshapes(const PassContext& context);
+void FormPointwiseConvs(const PassContext& context);  // push_transposes.cc
+void PushTransposes(const PassContext& context);
 
 }  // namespace graphweld

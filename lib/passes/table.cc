@@ -40,6 +40,22 @@ std::span<const Pass> AllPasses() {
       {"heads", kExact, "Shares the work on the heads of attention that stays spelt out", RunBuiltInRules},
 
       // Layout.
+      {"zero_states", kExact, "Drops initial states of recurrent layers that are all zeros", DropZeroStates},
+      {"einsum", kRounding, "Writes an Einsum as MatMul, Mul, ReduceSum or Transpose where that adds no node",
+       LowerEinsum},
+      {"cast_chains", kExact, "Skips a Cast that loses nothing before another", MergeCasts},
+      {"sibling_slices", kExact, "Turns Slices or Gathers of one tensor into one Split", FormSplits},
+      {"reshape_chains", kExact, "Merges a Reshape, Flatten, Squeeze or Unsqueeze into the node before it",
+       MergeReshapes},
+      {"transpose_chains", kExact, "Shortens runs of Transposes and Reshapes", MergeTransposes},
+      {"slice_chains", kExact, "Merges Slices, merges Pads, and takes parts from before their Concat",
+       MergeSlices},
+      {"concat_chains", kExact, "Flattens nested Concats and rejoins neighbouring parts", MergeConcats},
+      {"row_gathers", kExact, "Turns data movement that reorders rows into one Gather", FormGathers},
+      {"push_reshapes", kExact, "Moves Reshapes through other nodes until they cancel", PushReshapes},
+      {"pointwise_convs", kRounding, "Turns a MatMul and its bias on a transposed image into a 1x1 Conv",
+       FormPointwiseConvs},
+      {"push_transposes", kExact, "Moves Transposes through other nodes until they cancel", PushTransposes},
 
       // Last.
       {"sibling_matmuls", kRounding, "Merges products of one input into one product and a Split",

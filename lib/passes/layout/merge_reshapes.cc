@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "ops/parameters.h"
+#include "passes/layout/gathers.h"
 #include "passes/layout/rearrangement.h"
 #include "passes/layout/visit.h"
 #include "passes/passes.h"
@@ -52,28 +53,11 @@ void JoinReduction(const PassContext& context, Node& view, const Node& reduction
                 [&](Builder& builder) { return builder.Make(reduction.op, reduction.inputs, attributes); });
 }
 
-// A view that leaves the axes around a Gather's alone is a view of its indices.
-void GatherInShape(const PassContext& context, Node& view, Value* data, int axis, const Tensor& indices) {
-  const Shape &from = *data->type.shape, &to = *view.output()->type.shape;
-  const int64_t trailing = std::ssize(from) - axis - 1;
-  if (std::ssize(to) < axis + trailing || !std::equal(from.begin(), from.begin() + axis, to.begin()) ||
-      !std::equal(from.end() - trailing, from.end(), to.end() - trailing))
-    return;
-  const auto dims = ToConstants(std::span(to).subspan(axis, to.size() - axis - trailing));
-  if (!dims) return;
-  ReplaceResult(context, view, [&](Builder& builder) {
-    return builder.Make("Gather", {data, builder.Constant(indices.Reshaped(*dims))},
-                        {{"axis", int64_t{axis}}});
-  });
-}
-
-void JoinGather(const PassContext& context, Node& view, const Node& gather) {
-  const Value& indices = *gather.input(1);
-  if (!indices.is_constant() ||
-      (!indices.SoleUser() && indices.constant.byte_size() > context.options.fold_limit_bytes))
-    return;
-  const int axis = NormalizeAxis(Op(gather).Int("axis"), gather.input(0)->type.rank());
-  GatherInShape(context, view, gather.input(0), axis, indices.constant);
+void JoinGather(const PassContext& context, Node& view, const Node& gather, int64_t budget) {
+  const auto dims = IndexDimsFor(gather, *view.output()->type.shape, budget);
+  if (dims)
+    ReplaceResult(context, view,
+                  [&](Builder& builder) { return GatherWithIndexDims(builder, gather, *dims); });
 }
 
 // A Slice of one position along one axis is a Gather.
@@ -87,13 +71,18 @@ void JoinSlice(const PassContext& context, Node& view, const Node& slice) {
   if (cut.size() != 1 || (*slices)[cut[0]].length != 1) return;
   const Expr& start = (*slices)[cut[0]].start;
   const Expr index = start.is_constant() ? start : start - shape[cut[0]];
-  if (index.is_constant() && (start.is_constant() || slice.opset >= 11))
-    GatherInShape(context, view, slice.input(0), cut[0], Tensor::Int64s({*index.constant()}));
+  const auto dims = IndexDimsFor(shape, cut[0], *view.output()->type.shape);
+  if (!dims || !index.is_constant() || (!start.is_constant() && slice.opset < 11)) return;
+  ReplaceResult(context, view, [&](Builder& builder) {
+    Value* indices = builder.Constant(Tensor::Int64s({*index.constant()}).Reshaped(*dims));
+    return builder.Make("Gather", {slice.input(0), indices}, {{"axis", int64_t{cut[0]}}});
+  });
 }
 
 }  // namespace
 
 void MergeReshapes(const PassContext& context) {
+  const int64_t budget = IndexBudget(context);
   ForEachStandardNode(context, [&](Node& view) {
     const Node* previous = view.input(0)->producer;
     if (!IsView(&view) || !previous || !previous->is_standard() || !previous->input(0)) return;
@@ -102,7 +91,7 @@ void MergeReshapes(const PassContext& context) {
     if (previous->op.starts_with("Reduce") || previous->op == "ArgMax" || previous->op == "ArgMin") {
       JoinReduction(context, view, *previous);
     } else if (previous->op == "Gather") {
-      JoinGather(context, view, *previous);
+      JoinGather(context, view, *previous, budget);
     } else if (previous->op == "Slice") {
       JoinSlice(context, view, *previous);
     }

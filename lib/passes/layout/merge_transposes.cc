@@ -45,8 +45,8 @@ bool RecogniseBlocks(const PassContext& context, Node& last, const Run& run) {
   };
   const Expr &batch = wide[0], &channels = wide[1], &height = deep[2], &width = deep[3];
   if (!spreads) return replace({batch, channels, height, block, width, block}, {0, 3, 5, 1, 2, 4}, {});
-  return replace({batch, block, block, channels, height, width}, {0, 3, 4, 1, 5, 2}, {}) ||
-         replace({batch, channels, block, block, height, width}, {0, 1, 4, 2, 5, 3},
+  if (replace({batch, block, block, channels, height, width}, {0, 3, 4, 1, 5, 2}, {})) return true;
+  return replace({batch, channels, block, block, height, width}, {0, 1, 4, 2, 5, 3},
                  {{"mode", std::string("CRD")}});
 }
 
