@@ -138,8 +138,10 @@ def test_optimizing_keeps_annotations_and_is_deterministic(graphweld, write_mode
     assert after.graph.input == before.graph.input
     assert after.graph.sparse_initializer == before.graph.sparse_initializer
     assert used_tensor(after).SerializeToString() == used_tensor(before).SerializeToString()
-    before.graph.node[2].ClearField("overload")  # The parser sets it to "".
-    assert next(node for node in after.graph.node if node.op_type == "Odd") == before.graph.node[2]
+    odd = next(node for node in after.graph.node if node.op_type == "Odd")
+    assert (odd.attribute[0].doc_string, odd.attribute[1:4]) == ("kept", before.graph.node[2].attribute[1:4])
+    assert odd.attribute[5:] == before.graph.node[2].attribute[5:]
+    assert odd.doc_string == "kept" and odd.SerializeToString().endswith(UNKNOWN_FIELD)
     for ours, theirs in ((after, before), (after.graph, before.graph), (after.graph.output[0], before.graph.output[0])):
         assert (ours.doc_string, ours.metadata_props) == (theirs.doc_string, theirs.metadata_props)
         assert ours.SerializeToString().endswith(UNKNOWN_FIELD)
