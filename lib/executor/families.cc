@@ -1,16 +1,25 @@
 #include "executor/conv/families.h"
 #include "executor/dense/families.h"
+#include "executor/elementwise/chains.h"
 #include "executor/lowering.h"
+#include "executor/movement/families.h"
 
 namespace graphweld {
 
 // A family that can fuse a node with a heavier neighbour comes before one that would take it alone.
 std::span<const Family> AllFamilies() {
+  // clang-format off
   static const std::vector<Family> families = {
-      LowerWindows, LowerConvTranspose, LowerMeanOfPixels,    LowerResize,           LowerLinear,
-      LowerMatMul,  LowerAttention,     LowerRotaryEmbedding, LowerRowNormalization, LowerGroupNormalization,
-      LowerSoftmax, LowerReduction,     LowerRecurrent,
+      LowerWindows, LowerConvTranspose, LowerMeanOfPixels, LowerResize,
+
+      LowerLinear, LowerMatMul, LowerAttention, LowerRotaryEmbedding, LowerRowNormalization,
+      LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
+
+      LowerView, LowerConcat, LowerPad, LowerGather,
+
+      LowerElementwise,
   };
+  // clang-format on
   return families;
 }
 

@@ -85,6 +85,7 @@ class Lowerer final : public Lowering {
   View Read(const Value& value, const AxisOrder& order) override {
     return ReadIf(value, order, [&](const View& view) { return view.IsDense(order); });
   }
+  View ReadConstant(Tensor tensor) override { return Use(ViewOf(std::move(tensor))); }
   View ReadRows(const Value& value, const AxisOrder& order) override {
     return ReadIf(value, order, [&](const View& view) { return view.RowStride(order).has_value(); });
   }
@@ -161,8 +162,13 @@ class Lowerer final : public Lowering {
     return view;
   }
 
-  View OutsideView(const Value& value, std::byte* base, const AxisOrder& order) {
-    View view = placement_.NewView(value.type.element, DimsOf(value), order);
+  View ViewOf(Tensor constant) {
+    const Tensor& kept = schedule_.weights_in_place.emplace_back(std::move(constant));
+    return OutsideView(kept.type(), kept.dims(), AlignedBytes(kept), RowMajor(kept.rank()));
+  }
+
+  View OutsideView(ElementType type, const Dims& dims, std::byte* base, const AxisOrder& order) {
+    View view = placement_.NewView(type, dims, order);
     view.buffer->in_arena = false;
     view.buffer->base = base;
     return view;
@@ -171,7 +177,7 @@ class Lowerer final : public Lowering {
   void AddInput(const Value& input) {
     Schedule::Input& entry = schedule_.inputs.emplace_back(Schedule::Input{slots_[input.id] = NewSlot()});
     if (!IsPlannable(input) || input.uses.empty()) return;
-    views_[input.id] = {OutsideView(input, nullptr, RowMajor(input.type.rank()))};
+    views_[input.id] = {OutsideView(input.type.element, DimsOf(input), nullptr, RowMajor(input.type.rank()))};
     entry.buffer = views_[input.id].front().buffer;
   }
 
@@ -180,8 +186,7 @@ class Lowerer final : public Lowering {
     std::vector<View>& layouts = views_[value.id];
     if (layouts.empty()) {
       Ensure(value.is_constant(), "the value ", value.name, " is read before it is written");
-      schedule_.weights_in_place.push_back(value.constant);
-      layouts = {OutsideView(value, AlignedBytes(value.constant), RowMajor(value.type.rank()))};
+      layouts = {ViewOf(value.constant)};
     }
     return layouts;
   }
@@ -191,7 +196,8 @@ class Lowerer final : public Lowering {
     if (const auto found = std::ranges::find_if(layouts, suits); found != layouts.end()) return Use(*found);
     View copy;
     if (value.is_constant()) {
-      copy = OutsideView(value, schedule_.packed_weights.Allocate(value.constant.byte_size()), order);
+      copy = OutsideView(value.type.element, DimsOf(value),
+                         schedule_.packed_weights.Allocate(value.constant.byte_size()), order);
       ThreadPool this_thread(1);
       StridedCopier(layouts.front(), copy, target()).Run(this_thread);
     } else {

@@ -65,6 +65,7 @@ class Lowering {
   virtual View Read(const Value& value) = 0;  // As it lies.
   virtual View Read(const Value& value, const AxisOrder& order) = 0;
   View ReadDense(const Value& value) { return Read(value, RowMajor(value.type.rank())); }
+  virtual View ReadConstant(Tensor tensor) = 0;  // One that the family has computed; row-major.
   // Like Read, but there may be gaps between rows: see View::RowStride.
   virtual View ReadRows(const Value& value, const AxisOrder& order) = 0;
 

@@ -68,7 +68,7 @@ std::vector<KernelImprovement> MeasureImprovements(Plan& baseline, Plan& improve
   for (const StepInfo& step : new_steps) {
     if (step.origins.empty() || !(step.fused() || IsTuned(step))) continue;
     if (entries.try_emplace(groups.GroupOf(step.origins.front()), improvements.size()).second) {
-      improvements.push_back({step.kernel + " " + step.name});
+      improvements.push_back({.kernel_name = step.kernel + " " + step.name, .tuned = IsTuned(step)});
     }
   }
   const auto add = [&](const std::vector<StepInfo>& steps, const std::vector<double>& step_ms,

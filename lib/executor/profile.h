@@ -17,6 +17,7 @@ struct KernelImprovement {
   std::string kernel_name;  // The kernel and its first node.
   double old_ms = 0;        // Of the steps that it replaces.
   double new_ms = 0;
+  bool tuned = false;
 
   double factor() const { return old_ms / new_ms; }
 };
