@@ -9,7 +9,11 @@ std::span<const Command> AllCommands() {
   static const std::vector<Command> commands = {
       OptimizeCommand(),
       ConvertCommand(),
+      RunCommand(),
+      BenchCommand(),
+      TuneCommand(),
       PassesCommand(),
+      TargetsCommand(),
   };
   // clang-format on
   return commands;

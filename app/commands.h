@@ -8,7 +8,11 @@ namespace graphweld {
 Command OptimizeCommand();
 
 Command ConvertCommand();
+Command RunCommand();
+Command BenchCommand();
+Command TuneCommand();
 
 Command PassesCommand();
+Command TargetsCommand();
 
 }  // namespace graphweld

@@ -39,12 +39,6 @@ void AddOperatorRows(Table& table, const GraphFigures& before, const GraphFigure
   }
 }
 
-std::string SpeedupText(const Measurement& speedup) {
-  if (!speedup.low) return RatioText(speedup.value);
-  return StrCat(RatioText(speedup.value), " (", FixedText(speedup.low, 2), " to ", FixedText(speedup.high, 2),
-                ")");
-}
-
 std::string TimingText(const Report& report) {
   const std::string estimate = report.estimated_speedup ? RatioText(report.estimated_speedup) : "";
   if (!report.measured_speedup)
@@ -58,6 +52,12 @@ std::string TimingText(const Report& report) {
 }
 
 }  // namespace
+
+std::string SpeedupText(const Measurement& speedup) {
+  if (!speedup.low) return RatioText(speedup.value);
+  return StrCat(RatioText(speedup.value), " (", FixedText(speedup.low, 2), " to ", FixedText(speedup.high, 2),
+                ")");
+}
 
 std::string SummaryText(const Report& report) {
   const GraphFigures &before = *report.original, &after = *report.optimized;

@@ -9,6 +9,8 @@ namespace graphweld {
 
 // The main job's before/after table.
 std::string SummaryText(const Report& report);
+// "1.25x (1.21 to 1.30)"
+std::string SpeedupText(const Measurement& speedup);
 // A line with the status, and one for each note.
 std::string VerificationText(const Verification& verification);
 // "'NAME' at NODES: ERROR"

@@ -4,6 +4,7 @@
 #include "executor/movement/families.h"
 #include "ops/operator.h"
 #include "ops/parameters.h"
+#include "support/error.h"
 
 namespace graphweld {
 namespace {

@@ -1,0 +1,15 @@
+// The flags that choose a plan, for `run` and `bench`.
+#pragma once
+
+#include "jobs/execution.h"
+#include "options.h"
+
+namespace graphweld {
+
+inline void AddExecutionFlags(Flags& flags, ExecutionSettings& settings) {
+  AddMachineFlags(flags, settings.machine);
+  AddLevelFlag(flags, settings.level);
+  flags.Text("--tuning", "FILE", settings.tuning_file, "Take what is left open from a file that 'tune' wrote");
+}
+
+}  // namespace graphweld
