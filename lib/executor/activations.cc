@@ -39,7 +39,7 @@ std::optional<ActivationMatch> MatchSelfGating(const Lowering& lowering, const N
 
 }  // namespace
 
-std::optional<float> ScalarOf(const Value* value) {
+std::optional<float> FloatScalarOf(const Value* value) {
   if (!IsFloat32(value) || !value->is_constant() || value->constant.size() != 1) return std::nullopt;
   return static_cast<float>(value->constant.DoubleAt(0));
 }

@@ -11,7 +11,7 @@
 namespace graphweld {
 
 // The value of a float32 constant with one element.
-std::optional<float> ScalarOf(const Value* value);
+std::optional<float> FloatScalarOf(const Value* value);
 
 // What the node computes from its input 0, if it is a float32 Relu, Clip, LeakyRelu, Sigmoid, Tanh,
 // HardSigmoid, HardSwish, Swish or Gelu with constant parameters.

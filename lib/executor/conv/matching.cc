@@ -27,7 +27,7 @@ const Value* TakeSummand(const Lowering& lowering, Convolution& convolution) {
 std::optional<float> TakeScalar(const Lowering& lowering, Convolution& convolution, std::string_view op) {
   const Node* node = lowering.SoleReader(*convolution.result);
   if (node == nullptr || !node->Is(op) || DimsOf(*node->output()) != DimsOf(*convolution.result)) return {};
-  const std::optional<float> scalar = ScalarOf(Partner(*node, *convolution.result));
+  const std::optional<float> scalar = FloatScalarOf(Partner(*node, *convolution.result));
   if (!scalar || !std::isfinite(*scalar)) return {};
   convolution.nodes.push_back(node);
   convolution.result = node->output();

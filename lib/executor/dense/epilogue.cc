@@ -110,7 +110,7 @@ void EpilogueChain::TakeActivation() {
 void EpilogueChain::TakeScalars() {
   const auto take = [&](std::string_view op, std::string_view name, float& into) {
     const std::optional<Binary> next = NextBinary(op);
-    const std::optional<float> scalar = next ? ScalarOf(next->other) : std::nullopt;
+    const std::optional<float> scalar = next ? FloatScalarOf(next->other) : std::nullopt;
     if (!scalar) return;
     into = *scalar;
     Advance(next->from, {next->node}, name);
