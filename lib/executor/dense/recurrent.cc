@@ -211,8 +211,9 @@ void Recurrence::RunLane(const Lane& lane) const {
   const auto begin = [&](const View& state, const View& initial) {
     for (int64_t sequence = lane.begin; state && sequence < lane.end; ++sequence) {
       float* const to = RowOf(state, lane.direction, sequence);
-      initial ? std::copy_n(RowOf(initial, lane.direction, sequence), size_, to)
-              : std::fill_n(to, size_, 0.0f);
+      // An empty sequence ends in zeros.
+      initial&& LengthOf(sequence) > 0 ? std::copy_n(RowOf(initial, lane.direction, sequence), size_, to)
+                                       : std::fill_n(to, size_, 0.0f);
     }
   };
   begin(hidden_, initial_hidden_);
