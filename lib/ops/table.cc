@@ -72,6 +72,23 @@ bool IsDeterministicAlone(const Node& node) {
   return node.op == "Dropout" ? IsInferenceDropout(node) : !(entry->traits & kRandom);
 }
 
+std::optional<double> FlopsOf(const Node& node) {
+  const Operator* entry = FindOperator(node);
+  if (!entry) return std::nullopt;
+  if (entry->flops) return entry->flops(Op(node));
+  if (entry->traits & (kMovement | kView)) return 0;
+  int64_t largest = 0;
+  for (const std::vector<Value*>* values : {&node.inputs, &node.outputs}) {
+    for (const Value* value : *values) {
+      if (!value) continue;
+      const std::optional<int64_t> size = value->type.StaticSize();
+      if (!size) return std::nullopt;
+      largest = std::max(largest, *size);
+    }
+  }
+  return static_cast<double>(largest);
+}
+
 }  // namespace
 
 const Operator* FindOperator(std::string_view name) {
@@ -104,20 +121,12 @@ bool IsDeterministic(const Node& node) {
 }
 
 std::optional<double> CountFlops(const Node& node) {
-  const Operator* entry = FindOperator(node);
-  if (!entry) return std::nullopt;
-  if (entry->flops) return entry->flops(Op(node));
-  if (entry->traits & (kMovement | kView)) return 0;
-  int64_t largest = 0;
-  for (const std::vector<Value*>* values : {&node.inputs, &node.outputs}) {
-    for (const Value* value : *values) {
-      if (!value) continue;
-      const std::optional<int64_t> size = value->type.StaticSize();
-      if (!size) return std::nullopt;
-      largest = std::max(largest, *size);
-    }
+  try {
+    return FlopsOf(node);
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kInternal) throw;
+    return std::nullopt;  // The node cannot run at these shapes, as in a branch that is not taken.
   }
-  return static_cast<double>(largest);
 }
 
 }  // namespace graphweld
