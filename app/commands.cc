@@ -12,6 +12,7 @@ std::span<const Command> AllCommands() {
       RunCommand(),
       BenchCommand(),
       TuneCommand(),
+      AnalyzeCommand(),
       PassesCommand(),
       TargetsCommand(),
   };

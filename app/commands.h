@@ -12,6 +12,7 @@ Command RunCommand();
 Command BenchCommand();
 Command TuneCommand();
 
+Command AnalyzeCommand();
 Command PassesCommand();
 Command TargetsCommand();
 

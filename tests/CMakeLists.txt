@@ -6,7 +6,7 @@ target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
 target_compile_options(test_main PUBLIC -O0) # The time goes into compiling tests, not into running them.
 
-add_library(rewrite_check STATIC harness/rewrite_check.cc)
+add_library(rewrite_check STATIC harness/rewrite_check.cc harness/sketch.cc)
 target_link_libraries(rewrite_check PUBLIC test_main graphweld_passes graphweld_formats)
 
 # graphweld_test(FOLDER DEPENDENCY...): the sources below tests/FOLDER as the program FOLDER_test.

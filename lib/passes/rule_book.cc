@@ -31,7 +31,8 @@ std::vector<RuleChapter> ParseBuiltInRules() {
   std::vector<RuleChapter> chapters;
   for (const EmbeddedFile& file : kFiles) {
     if (file.name == kLibraryName) continue;
-    chapters.push_back({std::string(file.name), ParseRules(file.text, StrCat(file.name, ".rules"), Library()).rules});
+    chapters.push_back(
+        {std::string(file.name), ParseRules(file.text, StrCat(file.name, ".rules"), Library()).rules});
   }
   for (auto& [pass, rule] : RecognizerRules()) {
     auto chapter = std::ranges::find(chapters, pass, &RuleChapter::pass);
@@ -50,7 +51,7 @@ std::span<const RuleChapter> BuiltInRules() {
 }
 
 RuleChapter ParseUserRules(const PassOptions& options) {
-  RuleChapter chapter{"user_rules"};
+  RuleChapter chapter{std::string(kUserRulesPass)};
   if (options.user_rules.empty()) return chapter;
   std::map<std::string, std::string> owners;
   for (const Pass& pass : AllPasses()) owners[std::string(pass.name)] = "a pass";

@@ -3,12 +3,16 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "passes/pass.h"
 #include "rewrite/rule.h"
 
 namespace graphweld {
+
+// The first pass that runs rules.
+inline constexpr std::string_view kUserRulesPass = "user_rules";
 
 struct RuleChapter {
   std::string pass;
