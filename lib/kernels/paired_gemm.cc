@@ -29,21 +29,10 @@ constexpr float kZeros[kWidth] = {};
 constexpr int64_t kDepthUnroll = 6;                 // Two triples, which are twelve cache lines of B.
 constexpr int64_t kLanesOfTile = kHeight * kLanes;  // From one vector of a row of A to its next.
 
-// In program order, like Accumulate. An operand that is broadcast from memory saves an instruction, which
-// counts when another thread shares the core's front end.
+// In program order, like Accumulate.
 HWY_INLINE Floats OrderedAdd(Floats a, Floats b) {
   asm volatile("vaddps %2, %1, %0" : "=v"(a.raw) : "v"(a.raw), "v"(b.raw));
   return a;
-}
-
-HWY_INLINE Floats AddScalar(const float& a, Floats b) {
-  asm volatile("vaddps %1%{1to16%}, %2, %0" : "=v"(b.raw) : "m"(a), "v"(b.raw));
-  return b;
-}
-
-HWY_INLINE Floats AccumulateScalar(const float& a, Floats b, Floats sum) {
-  asm volatile("vfmadd231ps %1%{1to16%}, %2, %0" : "+v"(sum.raw) : "m"(a), "v"(b.raw));
-  return sum;
 }
 
 // May lie past its array, so not a pointer.
@@ -61,7 +50,8 @@ struct Tile {
   intptr_t prefetch_step;  // and the bytes from one prefetch to the next.
 };
 
-// Three terms of each sum.
+// Three terms of each sum. Each element of A is loaded once: as operands from memory they would need more
+// than the two loads a cycle that the core has.
 template <int kRows>
 HWY_INLINE void AddTriple(const float* a, const float* b, Floats (&sums)[kRows][kVectors]) {
   Floats weights[3][kVectors];
@@ -71,12 +61,12 @@ HWY_INLINE void AddTriple(const float* a, const float* b, Floats (&sums)[kRows][
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
     const float* const row = a + r * kLanes;
-    const Floats a0 = Broadcast(row[0]);
+    const Floats a0 = Broadcast(row[0]), a1 = Broadcast(row[kLanesOfTile]),
+                 a2 = Broadcast(row[2 * kLanesOfTile]);
     HWY_UNROLL(2)
     for (int v = 0; v < kVectors; ++v) {
-      const Floats left = OrderedAdd(a0, weights[1][v]), right = AddScalar(row[kLanesOfTile], weights[0][v]);
-      sums[r][v] =
-          Accumulate(left, right, AccumulateScalar(row[2 * kLanesOfTile], weights[2][v], sums[r][v]));
+      const Floats left = OrderedAdd(a0, weights[1][v]), right = OrderedAdd(a1, weights[0][v]);
+      sums[r][v] = Accumulate(left, right, Accumulate(a2, weights[2][v], sums[r][v]));
     }
   }
 }

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "executor/dense/cases.h"
+#include "executor/cases.h"
 
 namespace graphweld {
 namespace {

@@ -1,0 +1,72 @@
+#include "executor/cases.h"
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+TEST_CASE("views cost no step of their own") {
+  CheckSteps({
+      {"neg", "(float[2,3,4] x) => (y) <int64[2] s = {6,4}> { r = Reshape(x, s) y = Neg(r) }"},
+      {"neg",
+       R"((float[4,9] x) => (y) <int64[1] a = {7}, int64[1] b = {0}, int64[1] c = {1}, int64[1] d = {-2}> {
+         s = Slice(x, a, b, c, d) y = Neg(s) })"},
+      {"sub", "(float[3,8] x) => (y) { a, b = Split<axis=1, num_outputs=2>(x) y = Sub(a, b) }"},
+      {"neg", "(float[7,5] x) => (y) <int64[3] i = {-1,4,2}> { g = Gather(x, i) y = Neg(g) }"},
+      {"neg", "(float[3,1] x) => (y) <int64[3] s = {2,3,5}> { e = Expand(x, s) y = Neg(e) }"},
+  });
+}
+
+TEST_CASE("a result that is only a view is copied out, whatever its element type") {
+  CheckSteps({
+      {"transpose", "(float[67,131] x) => (y) { y = Transpose(x) }"},
+      {"transpose", "(int64[5,3,9] x) => (y) { y = Transpose<perm=[2,0,1]>(x) }"},
+      {"transpose", "(uint8[33,5] x) => (y) { y = Transpose(x) }"},
+      {"transpose", "(float16[4,6] x) => (y) { y = Transpose(x) }"},
+      {"copy", "(float[2,3,4,5] x) => (y) { y = Transpose<perm=[0,2,1,3]>(x) }"},
+      {"copy", "(float[2,3] x) => (y) <int64[2] r = {3,2}> { y = Tile(x, r) }"},
+      {"transpose", "(float[2,8,3,2] x) => (y) { y = DepthToSpace<blocksize=2>(x) }"},
+      {"transpose", "(float[2,8,3,2] x) => (y) { y = DepthToSpace<blocksize=2, mode=\"CRD\">(x) }"},
+      {"transpose transpose", "(float[1,2,6,9] x) => (y) { y = SpaceToDepth<blocksize=3>(x) }"},
+  });
+}
+
+TEST_CASE("producers write straight into a Concat") {
+  CheckSteps({
+      {"neg abs", "(float[3,4] a, float[3,5] b) => (y) { p = Neg(a) q = Abs(b) y = Concat<axis=1>(p, q) }"},
+      {"neg concat", "(float[3,4] a, float[3,5] b) => (y) { p = Neg(a) y = Concat<axis=-1>(p, b) }"},
+      {"neg concat", "(float[3,4] a) => (y) { p = Neg(a) y = Concat<axis=0>(p, p) }"},
+      {"concat", "(int64[2] a, int64[3] b) => (y) { y = Concat<axis=0>(a, b, a) }"},
+  });
+  CheckPlans(R"(g (float[3,4] a, float[3,5] b) => (y, z, p) {
+    p = Neg(a) q = Abs(b) y = Concat<axis=1>(p, q) z = Concat<axis=1>(q, p) })");
+}
+
+TEST_CASE("Pad fills borders and corners in every mode") {
+  for (const char* mode : {"constant", "edge", "reflect", "wrap"}) {
+    const std::string graph =
+        StrCat("(float[2,4,5] x) => (y) <int64[6] p = {0,1,3,1,2,0}> { y = Pad<mode=\"", mode, "\">(x, p) }");
+    CheckSteps({{"pad", graph.c_str()}});
+  }
+  CheckSteps({
+      {"pad", "(int32[4,5] x, int32 v) => (y) <int64[4] p = {-1,2,1,-3}> { y = Pad(x, p, v) }"},
+      {"reference:Pad", "(float[3] x) => (y) <int64[2] p = {7,0}> { y = Pad<mode=\"wrap\">(x, p) }"},
+  });
+}
+
+TEST_CASE("Gather takes any axis and checks its indices") {
+  CheckSteps({
+      {"gather", "(int64[2,3] i, float[4,7] w) => (y) { y = Gather(w, i) }"},
+      {"gather", "(float[3,4,5] x, int32[6] i) => (y) { y = Gather<axis=1>(x, i) }"},
+      {"gather", "(int64[3,4] x, int64 i) => (y) { y = Gather<axis=-1>(x, i) }"},
+      {"gather", "(float[9,4] x) => (y) <int64[3] i = {-1,0,1}> { y = Gather<axis=1>(x, i) }"},
+  });
+  const Model model = ModelOf("(int64[2] i, float[4,7] w) => (y) { y = Gather(w, i) }");
+  Plan plan(model, SampleInputs(model));
+  for (const int64_t index : {4, -5}) {
+    const std::vector<Datum> inputs = {Tensor::FromInts(ElementType::kInt64, {2}, Dims{0, index})};
+    CHECK_THROWS_WITH_AS(plan.Execute(inputs), doctest::Contains("outside an axis of length 4"), Error);
+  }
+}
+
+}  // namespace
+}  // namespace graphweld
