@@ -1,6 +1,7 @@
 // The main job: load, optimize, verify, time, and write the model and its report.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "jobs/settings.h"
@@ -18,6 +19,9 @@ struct OptimizeSettings {
   OutputSettings report;  // Without a file, the report goes beside the output.
   bool no_verify = false, no_bench = false, strict = false, external_data = false;
   int runs = 0;
+  std::string html_file;
+  // Called once, when only timing and writing are left. A batch waits here until nothing else runs.
+  std::function<void()> before_timing;
 };
 
 struct OptimizeOutcome {

@@ -10,6 +10,7 @@
 #include "report/terminal.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "verify/memory.h"
 
 namespace graphweld {
 namespace {
@@ -85,6 +86,16 @@ InputRequest MakeInputRequest(const Model& model, const InputSettings& settings)
   }
   CheckRequest(model, request);
   return request;
+}
+
+VerifyOptions MakeVerifyOptions(const Model& model, const InputSettings& inputs,
+                                const MachineSettings& machine, const CheckSettings& check) {
+  Tolerance tolerance = ToleranceFor(model);
+  tolerance.rtol = check.rtol;
+  tolerance.atol = check.atol;
+  return {.request = MakeInputRequest(model, inputs),
+          .trial = {tolerance, {machine.Threads(), machine.Target(), /*level=*/0}},
+          .memory_budget = check.memory_budget.value_or(DefaultMemoryBudget())};
 }
 
 void DeliverReport(const OutputSettings& settings, const std::string& text) {

@@ -10,7 +10,7 @@
 #include "graph/graph.h"
 #include "kernels/target.h"
 #include "passes/pipeline.h"
-#include "verify/inputs.h"
+#include "verify/verifier.h"
 
 namespace graphweld {
 
@@ -70,6 +70,10 @@ Model LoadWithInterface(const std::string& path, const InterfaceSettings& settin
 // Checks the names, and reads the user's data. Inputs that the folder has no file for are left empty, to be
 // generated. Throws kInput or kUsage.
 InputRequest MakeInputRequest(const Model& model, const InputSettings& settings);
+
+// For comparing another model with `model`.
+VerifyOptions MakeVerifyOptions(const Model& model, const InputSettings& inputs,
+                                const MachineSettings& machine, const CheckSettings& check);
 
 // Writes `text` to the report's file or to stdout; nothing when no report was asked for.
 void DeliverReport(const OutputSettings& settings, const std::string& text);

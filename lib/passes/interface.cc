@@ -96,24 +96,9 @@ void InferAndRedeclare(Model& model) {
   }
 }
 
-void SetOutputs(Model& model, const std::vector<Value*>& values,
-                std::vector<OutputDeclaration> declarations) {
-  Graph& graph = model.graph();
-  for (int i = 0; i < std::ssize(graph.outputs()); ++i) Relink(*graph.sink, i, nullptr);
-  graph.sink->inputs.clear();
-  graph.sink->use_slots.clear();
-  graph.output_declarations.clear();
-  for (size_t i = 0; i < values.size(); ++i) Model::AddOutput(graph, *values[i], std::move(declarations[i]));
-}
-
 // Drops the nodes that no output needs, and the inputs that only they read.
 void Prune(Model& model, const std::set<int>& kept_inputs) {
-  Editor editor(model);
-  const std::vector<Node*> nodes = SortedNodes(model.graph());
-  std::for_each(nodes.rbegin(), nodes.rend(), [&](Node* node) {
-    if (IsUnused(*node)) editor.Erase(*node);
-  });
-  editor.Commit();
+  EraseUnusedNodes(model);
   std::erase_if(model.graph().inputs, [&](Value* input) {
     input->alive = !input->uses.empty() || kept_inputs.contains(input->id);
     return !input->alive;
@@ -137,6 +122,25 @@ Value& MakeInput(Model& model, Value& value, const std::string& name) {
 }
 
 }  // namespace
+
+void ReplaceOutputs(Model& model, std::span<Value* const> values,
+                    std::vector<OutputDeclaration> declarations) {
+  Graph& graph = model.graph();
+  for (int i = 0; i < std::ssize(graph.outputs()); ++i) Relink(*graph.sink, i, nullptr);
+  graph.sink->inputs.clear();
+  graph.sink->use_slots.clear();
+  graph.output_declarations.clear();
+  for (size_t i = 0; i < values.size(); ++i) Model::AddOutput(graph, *values[i], std::move(declarations[i]));
+}
+
+void EraseUnusedNodes(Model& model) {
+  Editor editor(model);
+  const std::vector<Node*> nodes = SortedNodes(model.graph());
+  std::for_each(nodes.rbegin(), nodes.rend(), [&](Node* node) {
+    if (IsUnused(*node)) editor.Erase(*node);
+  });
+  editor.Commit();
+}
 
 void FixInputShape(Model& model, const std::string& name, const Dims& dims) {
   Value& input = FindInput(model, name);
@@ -185,7 +189,7 @@ void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::v
     declarations.push_back(old != declared.end() ? *old
                                                  : OutputDeclaration{name, Declaration(*values.back())});
   }
-  if (!outputs.empty()) SetOutputs(model, values, std::move(declarations));
+  if (!outputs.empty()) ReplaceOutputs(model, values, std::move(declarations));
   std::set<int> kept;
   for (const std::string& name : inputs) kept.insert(MakeInput(model, FindTensor(model, name), name).id);
   Prune(model, kept);

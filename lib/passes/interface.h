@@ -2,6 +2,7 @@
 // model, and leaves the model inferred.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -16,5 +17,10 @@ void FixDimension(Model& model, const std::string& symbol, int64_t size);
 // Makes these tensors the inputs or the outputs (an empty list keeps them) and drops what is not needed.
 void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs);
 void DropOutputs(Model& model, const std::vector<std::string>& outputs);
+
+// The steps of a cut, for callers that hold values rather than names. They check and infer nothing.
+void ReplaceOutputs(Model& model, std::span<Value* const> values,
+                    std::vector<OutputDeclaration> declarations);
+void EraseUnusedNodes(Model& model);  // Of the main graph.
 
 }  // namespace graphweld

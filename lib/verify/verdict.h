@@ -32,6 +32,7 @@ struct Verification {
   // Over all outputs and input sets. The relative one is against the output's largest magnitude.
   std::optional<double> max_absolute_error, max_relative_error;
   std::optional<Mismatch> first_difference;
+  std::optional<int> failed_set;   // See VerifyOptions::only_set.
   std::vector<std::string> notes;  // What the comparison did not reach.
 };
 

@@ -1,0 +1,254 @@
+#include "verify/verifier.h"
+
+#include <algorithm>
+#include <set>
+
+#include "graph/traversal.h"
+#include "ops/interpreter.h"
+#include "ops/op.h"
+#include "support/error.h"
+#include "verify/memory.h"
+#include "verify/piecewise.h"
+#include "verify/regions.h"
+
+namespace graphweld {
+namespace {
+
+struct InputSet {
+  std::string_view description;
+  InputRecipe recipe;
+};
+
+// Those of one sizing are neighbours, so that they share their plans.
+constexpr InputSet kInputSets[] = {
+    {"typical sizes", {Sizing::kTypical, Filling::kNormal, 0}},
+    {"distinct sizes", {Sizing::kDistinct, Filling::kNormal, 1}},
+    {"negative values", {Sizing::kDistinct, Filling::kNegative, 2}},
+    {"zeros and constant rows", {Sizing::kDistinct, Filling::kFlat, 4}},
+    {"large values", {Sizing::kDistinct, Filling::kWide, 3}},
+    {"smallest sizes, positive values", {Sizing::kSmallest, Filling::kPositive, 5}},
+    {"other values for inputs with defaults", {Sizing::kDistinct, Filling::kNormal, 6, true}},
+};
+constexpr int kFixedSets = std::ssize(kInputSets);
+constexpr int kMostSets = kFixedSets + 10;  // The rest are tried while a branch has not been taken.
+
+InputSet InputSetAt(int index) {
+  if (index < kFixedSets) return kInputSets[index];
+  const Sizing sizing = index % 2 ? Sizing::kDistinct : Sizing::kSmallest;
+  return {"a search for untaken branches", {sizing, static_cast<Filling>(index % 5), index}};
+}
+
+// Which way the main graph's Ifs have gone. Their conditions are further outputs of the model.
+class Branches {
+ public:
+  explicit Branches(Model& model) {
+    for (const Node* node : SortedNodes(model.graph())) {
+      if (!node->Is("If") || IsUnused(*node) || Op(*node).Known(0)) continue;
+      ifs_.push_back({node->Label(), model.graph().outputs().size()});
+      Model::AddOutput(model.graph(), *node->input(0), {});
+    }
+  }
+
+  void Note(const std::vector<Datum>& outputs) {
+    for (If& entry : ifs_) {
+      const Tensor& condition = outputs[entry.output].tensor;
+      if (condition.size() == 1) entry.taken[condition.IntAt(0) != 0] = true;
+    }
+  }
+
+  std::vector<std::string> Untaken() const {
+    std::vector<std::string> untaken;
+    for (const If& entry : ifs_) {
+      if (entry.taken[0] != entry.taken[1])
+        untaken.push_back(entry.label + (entry.taken[0] ? " (then)" : " (else)"));
+    }
+    return untaken;
+  }
+
+ private:
+  struct If {
+    std::string label;
+    size_t output;
+    bool taken[2] = {};
+  };
+  std::vector<If> ifs_;
+};
+
+class Verifier {
+ public:
+  Verifier(ModelPair pair, const VerifyOptions& options)
+      : options_(options),
+        pair_(std::move(pair)),
+        opaque_(OpaqueNodes(pair_)),
+        watched_(pair_.Clone()),
+        branches_(watched_.expected),
+        trial_(watched_, options.trial) {}
+
+  Verification Run() {
+    const bool has_defaults = std::ranges::any_of(pair_.expected.graph().inputs, [](const Value* input) {
+      return input->default_value && !input->uses.empty();
+    });
+    for (int index = options_.only_set.value_or(0); index < kMostSets; ++index) {
+      const InputSet set = InputSetAt(index);
+      if (!options_.only_set && index >= kFixedSets && branches_.Untaken().empty()) break;
+      if (set.recipe.override_defaults && !has_defaults) continue;
+      if (options_.on_progress) options_.on_progress(index, std::max(kFixedSets, index + 1));
+      if (!TrySet(index, set)) return std::move(found_);
+      if (options_.only_set) break;
+    }
+    return Conclude();
+  }
+
+ private:
+  // The user's inputs make the first set. The others vary freely, and where the model refuses that, keep the
+  // user's shapes and integers.
+  std::vector<InputRequest> RequestsFor(int index) const {
+    const InputRequest& given = options_.request;
+    if (index == 0) return {given};
+    std::vector<InputRequest> requests = {{.seed = given.seed}};
+    if (given.shapes.empty() && given.data.empty()) return requests;
+    InputRequest& near = requests.emplace_back(given);
+    near.shapes.merge(ShapesOf(pair_.expected, given.data));
+    for (Datum& datum : near.data) {
+      if (IsFloat(datum.tensor.type())) datum = {};
+    }
+    return requests;
+  }
+
+  // Returns whether the models may still be the same.
+  bool TrySet(int index, const InputSet& set) {
+    for (InputRequest& request : RequestsFor(index)) {
+      TrialResult result;
+      try {
+        request.shapes = ChooseShapes(pair_.expected, request, set.recipe.sizing);
+        result = CompareOn(request, set.recipe);
+      } catch (const Error& error) {
+        result.not_run = error.what();
+      }
+      if (result.differing.empty() && !result.not_run.empty()) {
+        if (total_.not_run.empty()) total_.not_run = result.not_run;
+        continue;
+      }
+      const bool users = index == 0 && !request.data.empty();
+      found_.input_sets.push_back({std::string(users ? "the given data" : set.description), request.shapes});
+      total_.Add(result);
+      if (result.differing.empty()) return true;
+      found_.status = VerificationStatus::kFailed;
+      found_.failed_set = index;
+      found_.first_difference = result.mismatch;
+      found_.reason = StrCat("'", result.mismatch.tensor, "' differs on ",
+                             found_.input_sets.back().description, ": ", result.mismatch.detail);
+      return false;
+    }
+    if (index == 0 && !options_.request.data.empty()) refuses_given_data_ = true;
+    return true;
+  }
+
+  TrialResult CompareOn(const InputRequest& request, const InputRecipe& recipe) {
+    if (!shaped_ || request.shapes != shapes_) {
+      shaped_ = {WithShapes(pair_.expected, request.shapes), WithShapes(pair_.actual, request.shapes)};
+      shapes_ = request.shapes;
+    }
+    const bool fits = BytesToRun(shaped_->expected) + BytesToRun(shaped_->actual) <=
+                      static_cast<double>(options_.memory_budget);
+    PiecewiseOptions piecewise{options_.trial, recipe, request.seed, options_.memory_budget, !fits};
+    TrialResult result;
+    if (fits && opaque_.empty()) {
+      result = CompareWhole(GenerateInputs(pair_.expected, request, recipe));
+    } else {
+      UseMethod(fits ? "regions" : "rewrites");
+      result = ComparePiecewise(*shaped_, opaque_, request.data, piecewise);
+    }
+    if (!fits || result.unstable == 0 || !result.differing.empty()) return result;
+    // Rounding is amplified on the way to the outputs, and could hide a fault there. Short pieces cannot.
+    piecewise.by_rewrite = true;
+    ++unstable_sets_;
+    result.Add(ComparePiecewise(*shaped_, opaque_, request.data, piecewise));
+    return result;
+  }
+
+  TrialResult CompareWhole(const Inputs& inputs) {
+    UseMethod("whole model");
+    TrialResult result = trial_.Run(inputs);
+    if (!result.not_run.empty()) return result;
+    branches_.Note(trial_.expected_outputs());
+    if (options_.locates && !result.differing.empty()) {
+      result.mismatch = trial_.FirstDifference(inputs, result.differing.front()).value_or(result.mismatch);
+    }
+    return result;
+  }
+
+  // The report names the least complete method that was needed.
+  void UseMethod(const char* method) {
+    if (found_.method != "rewrites") found_.method = method;
+  }
+
+  Verification Unverified(std::string_view cause) const {
+    return {VerificationStatus::kUnverified,
+            StrCat(cause, "; --input-data or --test-shape can give it others")};
+  }
+
+  Verification Conclude() {
+    if (refuses_given_data_)
+      return Unverified("the original does not run on the given data: " + total_.not_run);
+    if (found_.input_sets.empty()) {
+      return Unverified("the original does not run on generated inputs: " + total_.not_run);
+    }
+    if (total_.elements > 0 && total_.finite_elements == 0) {
+      return Unverified("the original gives only NaN and infinities on these inputs");
+    }
+    found_.status = VerificationStatus::kPassed;
+    found_.max_absolute_error = total_.absolute_error;
+    found_.max_relative_error = total_.relative_error;
+    AddNotes();
+    return std::move(found_);
+  }
+
+  void AddNotes() {
+    const auto note = [&](std::string_view what, std::vector<std::string> names) {
+      constexpr size_t kMostNames = 4;
+      if (names.empty()) return;
+      if (names.size() > kMostNames)
+        names[kMostNames - 1] = StrCat("and ", names.size() - kMostNames + 1, " more");
+      names.resize(std::min(names.size(), kMostNames));
+      found_.notes.push_back(StrCat(what, Join(names, ", ")));
+    };
+    std::set<std::string> missing;
+    for (const NodePair& ids : opaque_)
+      missing.insert(MissingKernel(pair_.expected, pair_.expected.node(ids.expected)));
+    note("compared on either side of: ", {missing.begin(), missing.end()});
+    note("no input took these branches: ", branches_.Untaken());
+    if (!total_.not_run.empty()) found_.notes.push_back("some input sets were not run: " + total_.not_run);
+    if (unstable_sets_ > 0) {
+      found_.notes.push_back(StrCat("the original amplifies rounding on ", unstable_sets_,
+                                    " of the input sets; these were also compared rewrite by rewrite"));
+    }
+  }
+
+  const VerifyOptions& options_;
+  const ModelPair pair_;
+  const std::vector<NodePair> opaque_;
+  ModelPair watched_;
+  Branches branches_;
+  Trial trial_;
+  NamedShapes shapes_;
+  std::optional<ModelPair> shaped_;
+  TrialResult total_;
+  Verification found_;
+  int unstable_sets_ = 0;
+  bool refuses_given_data_ = false;
+};
+
+}  // namespace
+
+Verification Verify(const Model& expected, const Model& actual, const VerifyOptions& options) {
+  try {
+    return Verifier(LineUp(expected, actual), options).Run();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kInput) return {VerificationStatus::kFailed, error.what()};
+    if (error.kind() == ErrorKind::kUnsupported) return {VerificationStatus::kUnverified, error.what()};
+    throw;
+  }
+}
+
+}  // namespace graphweld
