@@ -1,5 +1,5 @@
-// A panel of B stays in L2 through the whole depth while the tiles of A pass by it, so C is written once.
-// Meanwhile the next panel is prefetched.
+// A panel of B stays in L2 while the tiles of A pass by it. Meanwhile the next panel is prefetched. A deep
+// product is a sum of several, so that the rows of A stay in L2 too.
 #include "kernels/paired_gemm.h"
 
 #include <algorithm>
@@ -26,7 +26,8 @@ namespace {
 
 constexpr int64_t kCacheLine = 64;
 constexpr float kZeros[kWidth] = {};
-constexpr int64_t kDepthUnroll = 6;                 // Two triples, which are twelve cache lines of B.
+constexpr int64_t kMostDepth = 816;  // Of one pass: 128 rows and two panels then take 60% of a 1 MB L2.
+constexpr int64_t kDepthUnroll = 6;  // Two triples, which are twelve cache lines of B.
 constexpr int64_t kLanesOfTile = kHeight * kLanes;  // From one vector of a row of A to its next.
 
 // In program order, like Accumulate.
@@ -43,7 +44,7 @@ HWY_INLINE void Prefetch(intptr_t address) {
 struct Tile {
   const float* a;
   const float* panel;
-  int64_t depth;
+  int64_t first, depth;  // The rows of B in this pass. `first` begins a group.
   int64_t row, rows;
   int64_t column, columns;
   intptr_t prefetch;       // The tile's share of the next panel,
@@ -73,7 +74,7 @@ HWY_INLINE void AddTriple(const float* a, const float* b, Floats (&sums)[kRows][
 
 template <int kRows, int kPrefetches>
 HWY_INLINE void AddProducts(const Tile& tile, Floats (&sums)[kRows][kVectors]) {
-  const float *a = tile.a + kTileHeader, *b = tile.panel + 2 * kWidth;
+  const float *a = tile.a + PlaceInTile(tile.first), *b = tile.panel + (2 + tile.first) * kWidth;
   const intptr_t step = tile.prefetch_step;
   intptr_t next_panel = tile.prefetch;
   for (int64_t groups = tile.depth / kGroup; groups > 0; --groups, a += 3 * kLanesOfTile) {
@@ -98,12 +99,12 @@ HWY_INLINE void AddProducts(const Tile& tile, Floats (&sums)[kRows][kVectors]) {
 }
 
 // One vector of the product of a row that is stored as it came, with the weights as they came.
-HWY_NOINLINE Floats MultiplyOrdinarily(const Tile& tile, const float* row_scales, int64_t r, int64_t j) {
+HWY_NOINLINE Floats MultiplyOrdinarily(const Tile& tile, const PairedMatrix& b, int64_t r, int64_t j) {
   const Floats column_scales = hn::Load(kFloats, tile.panel + j);
   Floats sum = hn::Zero(kFloats);
-  for (int64_t k = 0; k < tile.depth; ++k) {
-    const Floats scaled = hn::Load(kFloats, tile.panel + (2 + PlaceOfRow(k, tile.depth)) * kWidth + j);
-    const Floats weights = hn::Mul(hn::Mul(scaled, column_scales), hn::Set(kFloats, row_scales[k]));
+  for (int64_t k = tile.first; k < tile.first + tile.depth; ++k) {
+    const Floats scaled = hn::Load(kFloats, tile.panel + (2 + PlaceOfRow(k, b.depth)) * kWidth + j);
+    const Floats weights = hn::Mul(hn::Mul(scaled, column_scales), hn::Set(kFloats, b.data[k]));
     sum = hn::MulAdd(hn::Set(kFloats, tile.a[PlaceInTile(k) + r * kLanes]), weights, sum);
   }
   return sum;
@@ -123,9 +124,13 @@ HWY_NOINLINE bool MultiplyTile(const PairedGemm& gemm, const Tile& tile, float* 
   Floats sums[kRows][kVectors];
   const auto for_each_sum = [&](auto visit) HWY_ATTR { ForEachSum(sums, visit); };
   const float *const header = tile.a, *const panel = tile.panel;
-  for_each_sum([&](Floats& sum, int r, int64_t j) HWY_ATTR {
-    sum = hn::Add(Broadcast(header[kHeight + r]), hn::Load(kFloats, panel + kWidth + j));
-  });
+  if (tile.first == 0) {
+    for_each_sum([&](Floats& sum, int r, int64_t j) HWY_ATTR {
+      sum = hn::Add(Broadcast(header[kHeight + r]), hn::Load(kFloats, panel + kWidth + j));
+    });
+  } else {
+    for_each_sum([&](Floats& sum, int, int64_t) HWY_ATTR { sum = hn::Zero(kFloats); });
+  }
   AddProducts<kRows, kPrefetches>(tile, sums);
   const hn::FixedTag<float, kHeight> rows;
   if (tile.rows < kRows || tile.columns < kWidth ||
@@ -167,7 +172,7 @@ HWY_NOINLINE void WriteIrregularTile(const PairedGemm& gemm, const Tile& tile, c
       const Floats bias = epilogue.bias ? LoadUpTo(epilogue.bias + column, lanes) : hn::Zero(kFloats);
       const Floats scale = hn::Mul(Broadcast(tile.a[r]), hn::Load(kFloats, tile.panel + j));
       Floats x = tile.a[r] == kOrdinaryRow
-                     ? hn::Add(MultiplyOrdinarily(tile, gemm.b.data, r, j), bias)
+                     ? hn::Add(MultiplyOrdinarily(tile, gemm.b, r, j), bias)
                      : hn::MulAdd(hn::Load(kFloats, products + r * kWidth + j), scale, bias);
       if (epilogue.residual)
         x = hn::Add(x, LoadUpTo(epilogue.residual + row * epilogue.residual_stride + column, lanes));
@@ -187,20 +192,25 @@ HWY_INLINE void PrefetchTile(const float* matrix, int64_t stride, const Tile& ti
 
 // The tiles share the prefetching of the next panel, kPrefetches lines for each kDepthUnroll rows of it.
 template <int kPrefetches>
-void MultiplyPanels(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) {
+void MultiplyPanels(const PairedGemm& gemm, int64_t first, int64_t count, int64_t column_begin,
+                    int64_t column_end) {
   static constexpr bool (*kByRowPairs[])(const PairedGemm&, const Tile&, float*) = {
       MultiplyTile<2, kPrefetches>, MultiplyTile<4, kPrefetches>, MultiplyTile<6, kPrefetches>,
       MultiplyTile<8, kPrefetches>};
   const GemmEpilogue& epilogue = gemm.epilogue;
   const int64_t depth = gemm.b.depth, tiles = CeilDiv(gemm.rows, kHeight);
   HWY_ALIGN float products[kHeight * kWidth];
-  Tile tile = {.depth = depth,
+  Tile tile = {.first = first,
+               .depth = count,
                .prefetch_step =
                    std::min(kCacheLine, CeilDiv(kDepthUnroll * kWidth * sizeof(float), kPrefetches * tiles))};
   for (tile.column = column_begin; tile.column < column_end; tile.column += kWidth) {
     tile.columns = std::min(kWidth, column_end - tile.column);
     tile.panel = gemm.b.data + PanelOffset(depth, tile.column);
-    tile.prefetch = reinterpret_cast<intptr_t>(tile.panel + PanelSize(depth));
+    const bool deeper = tile.column + kWidth >= column_end && first + count < depth;
+    const int64_t next = deeper ? PanelOffset(depth, column_begin) + (first + count) * kWidth
+                                : PanelOffset(depth, tile.column + kWidth) + first * kWidth;
+    tile.prefetch = reinterpret_cast<intptr_t>(gemm.b.data) + next * intptr_t{sizeof(float)};
     tile.a = gemm.packed_a;
     for (tile.row = 0; tile.row < gemm.rows; tile.row += kHeight, tile.a += TileSize(depth)) {
       tile.rows = std::min(kHeight, gemm.rows - tile.row);
@@ -211,14 +221,30 @@ void MultiplyPanels(const PairedGemm& gemm, int64_t column_begin, int64_t column
         FinishBlock(epilogue, gemm.c, gemm.c_stride,
                     {tile.row, tile.row + tile.rows, tile.column, tile.column + tile.columns});
       }
-      tile.prefetch += kPrefetches * tile.prefetch_step * (PairedDepth(depth) / kDepthUnroll);
+      tile.prefetch += kPrefetches * tile.prefetch_step * (PairedDepth(count) / kDepthUnroll);
     }
   }
 }
 
 void Multiply(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) {
-  if (gemm.rows > 5 * kHeight) return MultiplyPanels<2>(gemm, column_begin, column_end);
-  if (gemm.rows > 0) MultiplyPanels<6>(gemm, column_begin, column_end);
+  if (gemm.rows <= 0) return;
+  const auto multiply = gemm.rows > 5 * kHeight ? MultiplyPanels<2> : MultiplyPanels<6>;
+  const int64_t depth = gemm.b.depth, step = RoundUp(CeilDiv(depth, CeilDiv(depth, kMostDepth)), kGroup);
+  PairedGemm pass = gemm;
+  int64_t first = 0;
+  for (; first + step < depth; first += step) {
+    pass.epilogue =
+        first == 0 ? GemmEpilogue{gemm.epilogue.bias, gemm.epilogue.residual, gemm.epilogue.residual_stride}
+                   : GemmEpilogue{nullptr, gemm.c, gemm.c_stride};
+    multiply(pass, first, step, column_begin, column_end);
+  }
+  pass.epilogue = gemm.epilogue;
+  if (first > 0) {
+    pass.epilogue.bias = nullptr;
+    pass.epilogue.residual = gemm.c;
+    pass.epilogue.residual_stride = gemm.c_stride;
+  }
+  multiply(pass, first, depth - first, column_begin, column_end);
 }
 
 constexpr PairedGemmKernels kTable = {PackedSize, Pack, PackedRowsSize, PackRows, Multiply};
