@@ -38,3 +38,4 @@ graphweld_test(jobs)
 
 add_executable(gemm_benchmark benchmarks/gemm_benchmark.cc)
 target_link_libraries(gemm_benchmark PRIVATE graphweld_kernels)
+add_subdirectory(fuzz)

@@ -1,0 +1,85 @@
+// random_graphs check FIRST COUNT         checks the graphs of these seeds; exit 1 on a fault
+// random_graphs show SEED                 prints a graph, cut down to its fault if it has one
+// random_graphs save FIRST COUNT FOLDER   writes a folder for each, for scripts/differential.py
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "formats/model_file.h"
+#include "fuzz/graphs/checks.h"
+#include "passes/rule_passes.h"
+#include "support/error.h"
+
+namespace graphweld::fuzz {
+namespace {
+
+constexpr unsigned kSecondsPerGraph = 120;
+
+char last_words[64];
+
+void NameSeedAndDie(int signal) {
+  static_cast<void>(!write(STDOUT_FILENO, last_words, std::char_traits<char>::length(last_words)));
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+void Print(const std::string& line) {
+  std::puts(line.c_str());
+  std::fflush(stdout);
+}
+
+std::string FaultOf(uint64_t seed, Tally& tally) {
+  std::snprintf(last_words, sizeof last_words, "seed %s: crashed or hung\n", StrCat(seed).c_str());
+  alarm(kSecondsPerGraph);
+  try {
+    return FindFault(GenerateGraph(seed), seed, tally);
+  } catch (const std::exception& error) {
+    return StrCat("exception: ", error.what());
+  }
+}
+
+int Check(uint64_t first, uint64_t count) {
+  for (const int signal : {SIGSEGV, SIGABRT, SIGFPE, SIGBUS, SIGALRM}) std::signal(signal, NameSeedAndDie);
+  Tally tally;
+  int faults = 0;
+  for (uint64_t seed = first; seed < first + count; ++seed) {
+    const std::string fault = FaultOf(seed, tally);
+    if (!fault.empty()) Print(StrCat("seed ", seed, ": ", fault));
+    faults += !fault.empty();
+  }
+  std::vector<std::string> idle;
+  for (const RuleSummary& rule : ListRules({})) {
+    if (!tally.rewrites.contains(rule.name)) idle.push_back(rule.name);
+  }
+  Print(StrCat(tally.rewrites.size(), " passes and rules fired; these rules did not: ", Join(idle, " ")));
+  Print(StrCat(count, " graphs, ", tally.comparisons, " comparisons, ", tally.excused, " ill-conditioned, ",
+               faults, " faults"));
+  return faults > 0;
+}
+
+int Main(const std::vector<std::string>& words) {
+  const auto number = [&](int index) { return std::stoull(words[index]); };
+  if (words.size() == 3 && words[0] == "check") return Check(number(1), number(2));
+  if (words.size() == 2 && words[0] == "show") {
+    const RandomGraph graph = Reduced(GenerateGraph(number(1)), number(1));
+    Tally tally;
+    Print(ModelText(graph.model));
+    Print(FindFault(graph, number(1), tally));
+    return 0;
+  }
+  if (words.size() == 4 && words[0] == "save") {
+    for (uint64_t seed = number(1); seed < number(1) + number(2); ++seed)
+      SaveCase(GenerateGraph(seed), seed, StrCat(words[3], "/", seed));
+    return 0;
+  }
+  Print("usage: random_graphs check FIRST COUNT | show SEED | save FIRST COUNT FOLDER");
+  return 2;
+}
+
+}  // namespace
+}  // namespace graphweld::fuzz
+
+int main(int argc, char** argv) { return graphweld::fuzz::Main({argv + 1, argv + argc}); }
