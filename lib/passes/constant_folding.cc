@@ -70,8 +70,9 @@ class Folder {
     const bool selects =
         node.Is("NonZero") || node.Is("Unique") || node.Is("Compress") || node.Is("Constant");
     const int64_t freed = FreedBytes(node);
-    if (bytes ? Fits(*bytes - freed) : selects) {
-      Fold(node, freed);
+    const bool is_paid_for = IsCutUp(node.input(0));
+    if (is_paid_for || (bytes ? Fits(*bytes - freed) : selects)) {
+      Fold(node, freed, is_paid_for);
     } else if (bytes && *bytes <= kMaxDeferredBytes) {
       deferred_[node.id] = cone;
     }
@@ -96,19 +97,34 @@ class Folder {
   }
 
   // The constants that only this node reads, directly or through deferred nodes.
-  int64_t FreedBytes(const Node& node) const {
+  static int64_t FreedBytes(const Node& node) {
     int64_t bytes = 0;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const Value* input = node.inputs[i];
-      if (!input || input->uses.size() > node.inputs.size() || input->uses.front().index != i) continue;
-      if (!std::ranges::all_of(input->uses, [&](const Use& use) { return use.node == &node; })) continue;
-      if (input->is_constant()) {
-        bytes += input->constant.byte_size();
-      } else if (input->producer->outputs.size() == 1) {
-        bytes += FreedBytes(*input->producer);
+    std::unordered_map<const Value*, size_t> reads;
+    for (std::vector<const Node*> freed = {&node}; !freed.empty();) {
+      const Node* reader = freed.back();
+      freed.pop_back();
+      for (const Value* input : reader->inputs) {
+        if (!input || ++reads[input] != input->uses.size()) continue;
+        if (input->is_constant()) {
+          bytes += input->constant.byte_size();
+        } else if (input->producer->outputs.size() == 1) {
+          freed.push_back(input->producer);
+        }
       }
     }
     return bytes;
+  }
+
+  // Weights that are only cut into pieces are freed with the last piece, which pays for the others.
+  static bool IsCutUp(const Value* weights) {
+    if (!weights || !weights->is_constant() || weights->uses.size() > kMaxDeferredNodes) return false;
+    int64_t left = weights->constant.byte_size();
+    for (const Use& use : weights->uses) {
+      const auto is_known = [](const Value* input) { return !input || input->is_constant(); };
+      if (!HasTrait(*use.node, kMovement) || !std::ranges::all_of(use.node->inputs, is_known)) return false;
+      left -= OutputBytes(*use.node).value_or(kMaxAllocationBytes);
+    }
+    return left >= 0;
   }
 
   std::vector<Datum> Evaluate(const Node& node) const {
@@ -127,7 +143,7 @@ class Folder {
     return results;
   }
 
-  void Fold(Node& node, int64_t freed) {
+  void Fold(Node& node, int64_t freed, bool is_paid_for) {
     int64_t growth = -freed;
     const bool folded = context_.rewriter.Apply(context_.name, node, [&](Builder& builder) {
       std::vector<Value*> constants;
@@ -135,7 +151,7 @@ class Folder {
         constants.push_back(result.tensor ? builder.Constant(result.tensor) : nullptr);
         growth += result.tensor ? result.tensor.byte_size() : 0;
       }
-      if (!Fits(growth) && !node.Is("Constant")) throw Refusal{"the result is too large"};
+      if (!Fits(growth) && !is_paid_for && !node.Is("Constant")) throw Refusal{"the result is too large"};
       builder.ReplaceNode(node, constants);
     });
     if (folded) room_ -= growth;

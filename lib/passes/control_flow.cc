@@ -1,17 +1,21 @@
 // If and Loop, where the symbolic values decide them.
 #include <algorithm>
+#include <unordered_map>
 
 #include "graph/traversal.h"
 #include "ops/inference.h"
 #include "ops/operator.h"
 #include "passes/inlining.h"
 #include "passes/passes.h"
+#include "support/error.h"
 
 namespace graphweld {
 namespace {
 
 // Unrolling trades nodes for the loop's overhead, so a written graph takes only a few.
 constexpr int64_t kMaxUnrolledNodes = 32, kMaxUnrolledNodesInExecutor = 2048;
+// Each infers the rest of a graph, so their number is bounded to keep the pass linear.
+constexpr int kMaxBranchSearches = 64;
 
 std::optional<int64_t> KnownScalar(const Value* value) {
   if (!value || !value->type.elements || value->type.elements->size() != 1) return std::nullopt;
@@ -54,12 +58,78 @@ void DropUnreadOutputs(Builder& builder, Node& node) {
   for (size_t i = 0; i < kept.size(); ++i) builder.ReplaceEqual(*node.output(kept[i]), copy.output(i));
 }
 
-void SimplifyIf(Builder& builder, Node& node) {
+// Gives values other types, and puts the old ones back in the end.
+class Supposition {
+ public:
+  Supposition() = default;
+  Supposition(const Supposition&) = delete;
+  ~Supposition() {
+    for (auto& [value, type] : saved_) value->type = std::move(type);
+  }
+
+  // Infers the rest of the graph as if the If took this branch. Returns false if a node cannot run.
+  bool Holds(const Node& node, const Graph& branch) {
+    for (Value* output : node.outputs) {
+      Save(output);
+      output->type = branch.outputs()[output->output_index]->type;
+    }
+    const std::vector<Node*> nodes = SortedNodes(*node.graph);
+    return std::all_of(std::ranges::find(nodes, &node) + 1, nodes.end(),
+                       [&](Node* next) { return Runs(*next); });
+  }
+
+ private:
+  void Save(Value* value) {
+    if (value) saved_.try_emplace(value, value->type);
+  }
+
+  bool Runs(Node& node) {
+    const auto is_supposed = [&](Value* value) { return saved_.contains(value); };
+    if (std::ranges::none_of(node.inputs, is_supposed) && std::ranges::none_of(Captures(node), is_supposed))
+      return true;
+    for (Value* output : node.outputs) Save(output);
+    for (Graph* body : node.Subgraphs()) {
+      for (const Graph* graph : AllGraphs(*body)) {
+        for (Value* input : graph->inputs) Save(input);
+      }
+      for (const Node* inner : AllNodes(*body)) {
+        for (Value* output : inner->outputs) Save(output);
+      }
+    }
+    try {
+      InferNode(node);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kInternal) throw;
+      return error.kind() != ErrorKind::kInput || !node.Subgraphs().empty() || IsUnused(node);
+    }
+    return true;
+  }
+
+  std::unordered_map<Value*, Type> saved_;
+};
+
+// PyTorch writes squeeze(x, axis) on an open dimension as an If whose branches differ in rank. Where the
+// nodes after it run with only one of the ranks, that branch is taken for every input that the model accepts.
+std::optional<int64_t> OnlyViableBranch(const Node& node, int& searches_left) {
+  const auto same_rank = [](const Value* a, const Value* b) {
+    return !a->type.shape || !b->type.shape || a->type.rank() == b->type.rank();
+  };
+  if (std::ranges::equal(Branch(node, true).outputs(), Branch(node, false).outputs(), same_rank) ||
+      std::ranges::count(node.outputs, nullptr) > 0 || --searches_left < 0)
+    return std::nullopt;
+  const bool then_runs = Supposition().Holds(node, Branch(node, true));
+  const bool else_runs = Supposition().Holds(node, Branch(node, false));
+  return then_runs != else_runs ? std::optional<int64_t>(then_runs) : std::nullopt;
+}
+
+void SimplifyIf(Builder& builder, Node& node, int& searches_left) {
   Graph &then_branch = Branch(node, true), &else_branch = Branch(node, false);
   if (then_branch.outputs().size() != node.outputs.size() ||
       else_branch.outputs().size() != node.outputs.size())
     return;
-  if (const auto condition = KnownScalar(node.input(0))) {
+  std::optional<int64_t> condition = KnownScalar(node.input(0));
+  if (!condition) condition = OnlyViableBranch(node, searches_left);
+  if (condition) {
     return builder.ReplaceNode(node, InlineBody(builder, Branch(node, *condition != 0), node, {}));
   }
   if (const Node* negation = node.input(0)->ProducedBy("Not"); negation && node.input(0)->SoleUser()) {
@@ -125,9 +195,11 @@ void Unroll(Builder& builder, Node& loop, int64_t limit) {
 }  // namespace
 
 void SimplifyControlFlow(const PassContext& context) {
+  int searches_left = kMaxBranchSearches;
   context.rewriter.ForEachNode([&](Node& node) {
     if (node.Is("If")) {
-      context.rewriter.Apply(context.name, node, [&](Builder& builder) { SimplifyIf(builder, node); });
+      context.rewriter.Apply(context.name, node,
+                             [&](Builder& builder) { SimplifyIf(builder, node, searches_left); });
     } else if (node.Is("Loop")) {
       context.rewriter.Apply(context.name, node,
                              [&](Builder& builder) { Unroll(builder, node, context.options.unroll_limit); });

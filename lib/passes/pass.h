@@ -39,6 +39,7 @@ struct PassContext {
 enum class Schedule {
   kAlways,
   kLate,       // Once the others are done, as its result would hide their patterns.
+  kLast,       // After the late ones, likewise.
   kOnRequest,  // It saves nodes but costs time in other runtimes.
 };
 

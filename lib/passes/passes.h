@@ -36,9 +36,11 @@ void MergeReshapes(const PassContext& context);
 void MergeTransposes(const PassContext& context);
 void MergeSlices(const PassContext& context);
 void MergeConcats(const PassContext& context);
+void RemoveCountingGathers(const PassContext& context);  // counting_gathers.cc
 void FormGathers(const PassContext& context);
 void FormSplits(const PassContext& context);
 void PushReshapes(const PassContext& context);
+void FormGemms(const PassContext& context);           // push_reshapes.cc
 void FormPointwiseConvs(const PassContext& context);  // push_transposes.cc
 void PushTransposes(const PassContext& context);
 

@@ -9,15 +9,16 @@
 namespace graphweld {
 namespace {
 
-// The passes that `keeps`, each after those of its `rules` that are wanted alone, first without the late ones
-// and then with them.
+// The passes that `keeps`, each after those of its `rules` that are wanted alone, in stages that add the late
+// ones and then the last.
 std::vector<PipelineStep> Stages(const std::function<bool(const Pass&)>& keeps,
                                  const std::vector<RuleSummary>& rules) {
-  std::vector<PipelineStep> stages(2);
+  std::vector<PipelineStep> stages(3);
   for (const Pass& pass : AllPasses()) {
     const auto add = [&](std::string_view name) {
-      if (pass.schedule != Schedule::kLate) stages[0].group.push_back({std::string(name)});
-      stages[1].group.push_back({std::string(name)});
+      const size_t first = pass.schedule == Schedule::kLast ? 2 : pass.schedule == Schedule::kLate ? 1 : 0;
+      for (size_t stage = first; stage < stages.size(); ++stage)
+        stages[stage].group.push_back({std::string(name)});
     };
     for (const RuleSummary& rule : rules) {
       if (rule.pass == pass.name) add(rule.name);

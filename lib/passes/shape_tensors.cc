@@ -8,6 +8,7 @@
 #include "graph/traversal.h"
 #include "ops/op.h"
 #include "passes/passes.h"
+#include "passes/recognizers/tracing.h"
 
 namespace graphweld {
 namespace {
@@ -156,9 +157,7 @@ Cost CostOf(const std::vector<Node*>& nodes) {
 void Rebuild(Builder& builder, const Graph& graph, const std::vector<Node*>& nodes) {
   const Cost before = CostOf(nodes);
   Synthesizer synthesizer(builder);
-  for (const Graph* scope = &graph; scope; scope = scope->parent()) {
-    for (Value* input : scope->inputs) synthesizer.AddSource(input);
-  }
+  for (Value* input : SizeSources(graph)) synthesizer.AddSource(input);
   // Producers first, so that a source never depends on a reader of what is made from it.
   for (Node* node : nodes) {
     if (node->Is("Shape")) synthesizer.AddSource(node->input(0));

@@ -18,6 +18,8 @@ std::span<const Pass> AllPasses() {
       {"no_ops", kExact, "Removes nodes that give their input back", RemoveNoOps},
       {"shape_operands", kExact, "Makes computed Reshape, Expand, Slice and Resize operands constant",
        MakeShapeOperandsConstant},
+      {"counting_gathers", kExact, "Turns a Gather whose indices count through its operand into a view",
+       RemoveCountingGathers},
       {"broadcasts", kExact, "Drops an Expand or a fill where the reader broadcasts anyway",
        RemoveBroadcasts},
       {"duplicate_weights", kExact, "Merges equal constants", MergeDuplicateWeights},
@@ -60,6 +62,9 @@ std::span<const Pass> AllPasses() {
       // Last.
       {"sibling_matmuls", kRounding, "Merges products of one input into one product and a Split",
        MergeSiblingMatMuls, Schedule::kLate},
+      {"row_gemms", kRounding,
+       "Holds tokens as the rows of a matrix, so that each MatMul and its Add become a Gemm", FormGemms,
+       Schedule::kLast},
       {"unused_imports", kExact, "Drops functions and opset imports that nothing uses", DropUnusedImports,
        Schedule::kLate},
   };

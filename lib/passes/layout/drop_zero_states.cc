@@ -1,28 +1,17 @@
 // A recurrent layer starts from zeros unless it is told otherwise, so nothing needs to build them.
-#include <algorithm>
+#include <vector>
 
 #include "ops/op.h"
-#include "passes/layout/rearrangement.h"
+#include "passes/contents.h"
 #include "passes/layout/visit.h"
 #include "passes/passes.h"
 
 namespace graphweld {
 namespace {
 
-bool HoldsZeros(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.bytes(), [](std::byte byte) { return byte == std::byte{0}; });
-}
-
-bool RepeatsOrSelects(const Node& node) {
-  constexpr std::string_view kOperators[] = {"Slice", "Split", "Gather", "Transpose", "Expand", "Tile"};
-  return IsView(&node) || std::ranges::any_of(kOperators, [&](std::string_view op) { return node.Is(op); });
-}
-
 bool IsZeros(const Value* value) {
-  while (value->producer && RepeatsOrSelects(*value->producer)) value = value->producer->input(0);
-  if (value->is_constant()) return HoldsZeros(value->constant);
-  const Node* fill = value->ProducedBy("ConstantOfShape");
-  return fill && (!Op(*fill).Has("value") || HoldsZeros(Op(*fill).TensorAttribute("value")));
+  const Tensor fill = FillOf(*value);
+  return fill && fill.DoubleAt(0) == 0;
 }
 
 }  // namespace

@@ -17,8 +17,6 @@ namespace {
 
 constexpr size_t kMostNodes = 24;
 constexpr int64_t kMostRows = 1 << 18;
-// A Gather pays for each index about what it pays for this many bytes; shorter rows are moved faster in bulk.
-constexpr int64_t kShortestRowBytes = 64;
 
 // A node, and the axes [first, last) of its operand outside of which it changes nothing.
 struct Step {
@@ -216,7 +214,7 @@ bool Replace(const PassContext& context, Node& last, const Route& route, int64_t
   const Value &source = *route.source, &result = *last.output();
   const std::optional<Frame> frame = FrameOf(route);
   if (!frame || source.is_constant() || !frame->RowsOf(source) || !frame->RowsOf(result)) return false;
-  if (ProvenLess(frame->inner * SizeOf(source.type.element), kShortestRowBytes) ||
+  if (!MovesLongRows(frame->inner, source.type.element) ||
       *frame->RowsOf(result) * int64_t{sizeof(int32_t)} > budget)
     return false;
   const std::optional<Placement> placement = BestPlacement(source, result, *frame);

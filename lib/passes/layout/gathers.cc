@@ -34,6 +34,11 @@ std::vector<int64_t> PositionsOf(const Node& gather, int64_t length) {
   return positions;
 }
 
+bool MovesLongRows(const Expr& row, ElementType element) {
+  constexpr int64_t kShortestRowBytes = 64;  // A Gather pays for each index about what it pays for these.
+  return !ProvenLess(row * SizeOf(element), kShortestRowBytes);
+}
+
 int64_t IndexBudget(const PassContext& context) {
   return std::max(context.options.fold_allowance_bytes, context.loaded_weight_bytes / 200);
 }

@@ -21,6 +21,8 @@ Value* GatherWithIndexDims(Builder& builder, const Node& gather, const Dims& dim
 // A Gather's constant indices into an axis of this length, none negative. Throws kInput on one out of range.
 std::vector<int64_t> PositionsOf(const Node& gather, int64_t length);
 
+// Whether a Gather of rows of this many elements is as fast as moving them in bulk.
+bool MovesLongRows(const Expr& row, ElementType element);
 // How many bytes of indices a pass may add: the allowance of folding, or half a percent of the weights.
 int64_t IndexBudget(const PassContext& context);
 // As int32 where that saves more than a few bytes.

@@ -6,6 +6,7 @@
 #include "passes/layout/rearrangement.h"
 #include "passes/layout/visit.h"
 #include "passes/passes.h"
+#include "passes/recognizers/tracing.h"
 
 namespace graphweld {
 namespace {
@@ -33,6 +34,12 @@ void JoinView(const PassContext& context, Node& view, const Node& previous) {
   } else if (IgnoresInputShape(view)) {
     ReplaceResult(context, view,
                   [&](Builder& builder) { return builder.Remake(view, {source, view.input(1)})->output(); });
+  } else if (from && to && previous.op == "Reshape" && !previous.input(1)->is_constant() &&
+             previous.output()->SoleUser() && ProvenLess(0, Product(*to))) {
+    // One computed target takes the place of another.
+    ReplaceResult(context, view, [&](Builder& builder) {
+      return ViewWithSizes(builder, source, *to, SizeSources(*view.graph));
+    });
   }
 }
 

@@ -133,7 +133,7 @@ std::vector<Node*> Region::Search(Value& start, size_t limit) {
       if (seen.insert(use.node).second) queue.push_back(use.node);
   };
   enqueue(start);
-  Cost cost;
+  Cost cost{relayout_.FixedCost()};
   size_t best_count = 0;
   int best_nodes = 0;
   for (size_t next = 0; next < queue.size() && nodes.size() < limit; ++next) {

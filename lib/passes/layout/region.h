@@ -23,6 +23,8 @@ class Relayout {
   virtual Node* Rebuild(Builder& builder, const Node& node, std::vector<Value*> inputs) const = 0;
   // Nodes that later passes save because the node was rebuilt.
   virtual int Saves(const Node&) const { return 0; }
+  // Nodes that the conversions need, however many there are.
+  virtual int FixedCost() const { return 0; }
 
   // A converter is a node that merges with a change of layout: a Transpose, or a view.
   virtual bool IsConverter(const Node* node) const = 0;

@@ -4,6 +4,7 @@
 
 #include "ops/op.h"
 #include "ops/parameters.h"
+#include "passes/contents.h"
 #include "passes/recognizers/tracing.h"
 
 namespace graphweld {
@@ -22,33 +23,22 @@ std::optional<Triangle> TriangleOfConstant(const Tensor& tensor) {
   return triangle;
 }
 
-// The number that fills a tensor of any shape.
-std::optional<double> FillOf(const Value& value) {
-  if (const Node* expand = value.ProducedBy("Expand")) return UniformOf(expand->input(0));
-  const Node* filled = value.ProducedBy("ConstantOfShape");
-  if (!filled) return UniformOf(&value);
-  const Tensor fill = Op(*filled).TensorAttribute("value");
-  return !fill ? std::optional(0.0) : IsPlain(fill.type()) && fill.size() == 1 ? std::optional(fill.DoubleAt(0)) : std::nullopt;
+std::optional<double> NumberIn(const Value& value) {
+  const Tensor fill = FillOf(value);
+  return fill ? std::optional(fill.DoubleAt(0)) : std::nullopt;
 }
 
 // Whether an integer tensor holds 0, 1, 2, ... along one of its last two axes, and has no other.
 bool CountsAlong(const Value& value, int back) {
   const Type& type = value.type;
-  if (type.rank() < back || !IsInteger(type.element) || Product(*type.shape) != type.dim(-back)) return false;
-  const Value* source = &value;
-  while (IsView(source->producer)) source = source->producer->input(0);
-  if (const Node* range = source->ProducedBy("Range")) {
-    return UniformOf(range->input(0)) == 0 && UniformOf(range->input(2)) == 1;
-  }
-  if (!source->is_constant()) return false;
-  const std::vector<int64_t> numbers = source->constant.ToInts();
-  return numbers == IdentityPermutation(static_cast<int>(numbers.size()));
+  return type.rank() >= back && Product(*type.shape) == type.dim(-back) &&
+         ProgressionOf(value) == Counting(*type.shape);
 }
 
 std::optional<Triangle> TriangleOfComparison(const Node& node) {
   const bool less = node.op.starts_with("Less"), or_equal = node.op.ends_with("OrEqual");
   const Value &smaller = *node.input(less ? 0 : 1), &larger = *node.input(less ? 1 : 0);
-  if (or_equal && CountsAlong(smaller, 1) && CountsAlong(larger, 2)) return Triangle{1, 0};  // column <= row
+  if (or_equal && CountsAlong(smaller, 1) && CountsAlong(larger, 2)) return Triangle{1, 0};   // column <= row
   if (!or_equal && CountsAlong(smaller, 2) && CountsAlong(larger, 1)) return Triangle{0, 1};  // row < column
   return std::nullopt;
 }
@@ -57,7 +47,8 @@ std::optional<Triangle> TriangleOfComparison(const Node& node) {
 bool KeepsPlaces(const Node& node) {
   const Type &operand = node.input(0)->type, &result = node.output()->type;
   if (operand.rank() < 2) return false;
-  if (IsView(&node) || node.op == "Expand") return operand.dim(-1) == result.dim(-1) && operand.dim(-2) == result.dim(-2);
+  if (IsView(&node) || node.op == "Expand")
+    return operand.dim(-1) == result.dim(-1) && operand.dim(-2) == result.dim(-2);
   const auto slices = node.op == "Slice" ? SlicesOf(Op(node), *operand.shape) : std::nullopt;
   return slices && std::all_of(slices->end() - 2, slices->end(),
                                [](const AxisSlice& slice) { return slice.start == 0 && slice.step == 1; });
@@ -70,19 +61,22 @@ std::optional<Triangle> Trace(const Value& mask, int depth) {
   if (!node || !node->is_standard() || !node->input(0)) return std::nullopt;
   if (node->op.starts_with("Less") || node->op.starts_with("Greater")) return TriangleOfComparison(*node);
   if (node->op == "Trilu") {
-    const auto fill = FillOf(*node->input(0));
-    const auto diagonal = node->input(1) ? UniformOf(node->input(1)) : 0;
+    const auto fill = NumberIn(*node->input(0));
+    const auto diagonal = node->input(1) ? NumberIn(*node->input(1)) : 0;
     const bool upper = Op(*node).Int("upper") != 0;
     if (!fill || diagonal != (upper ? 1 : 0)) return std::nullopt;
     return upper ? Triangle{0, *fill} : Triangle{*fill, 0};
   }
   const bool selects = node->op == "Where", negates = node->op == "Not";
   const bool tests = node->op == "Cast" && mask.type.element == ElementType::kBool;
-  if (!selects && !negates && !tests) return KeepsPlaces(*node) ? Trace(*node->input(0), depth + 1) : std::nullopt;
-  const auto if_true = selects ? FillOf(*node->input(1)) : !negates, if_false = selects ? FillOf(*node->input(2)) : negates;
+  if (!selects && !negates && !tests)
+    return KeepsPlaces(*node) ? Trace(*node->input(0), depth + 1) : std::nullopt;
+  const auto if_true = selects ? NumberIn(*node->input(1)) : !negates,
+             if_false = selects ? NumberIn(*node->input(2)) : negates;
   const Type& operand = node->input(0)->type;
   const auto condition = if_true && if_false ? Trace(*node->input(0), depth + 1) : std::nullopt;
-  if (!condition || operand.dim(-1) != mask.type.dim(-1) || operand.dim(-2) != mask.type.dim(-2)) return std::nullopt;
+  if (!condition || operand.dim(-1) != mask.type.dim(-1) || operand.dim(-2) != mask.type.dim(-2))
+    return std::nullopt;
   return Triangle{condition->lower != 0 ? *if_true : *if_false, condition->upper != 0 ? *if_true : *if_false};
 }
 

@@ -25,7 +25,8 @@ struct Path {
 };
 
 Numbers Spread(const Numbers& factors, const Dims& dims) {
-  return Combine(factors, AsNumbers(Tensor(ElementType::kInt8, dims)), [](double factor, double) { return factor; });
+  return Combine(factors, AsNumbers(Tensor(ElementType::kInt8, dims)),
+                 [](double factor, double) { return factor; });
 }
 
 Numbers Transposed(const Numbers& factors, const Permutation& permutation) {
@@ -45,8 +46,10 @@ std::optional<Numbers> BeforeView(const Numbers& factors, const Shape& result, c
     const auto size = Product(std::span(result).subspan(first)).constant();
     if (!block || *size > kMaxFactors) break;
     for (size_t count = 1; count <= source.size(); ++count) {
-      if (Product(std::span(source).last(count)) != *size || !ToConstants(std::span(source).last(count))) continue;
-      const Dims dims = *ToConstants(WithRank(Shape(source.end() - count, source.end()), static_cast<int>(source.size())));
+      if (Product(std::span(source).last(count)) != *size || !ToConstants(std::span(source).last(count)))
+        continue;
+      const Dims dims =
+          *ToConstants(WithRank(Shape(source.end() - count, source.end()), static_cast<int>(source.size())));
       return Numbers{dims, Spread(factors, *block).values};
     }
   }
@@ -60,7 +63,8 @@ std::optional<Numbers> BeforeSplit(const Numbers& factors, const Value& part) {
   const auto expressions = SplitSizesOf(Op(split), split.input(0)->type.dim(axis));
   const auto sizes = expressions ? ToConstants(*expressions) : std::nullopt;
   const auto total = split.input(0)->type.dim(axis).constant();
-  if (!sizes || !total || *total > kMaxFactors || std::ssize(factors.values) != factors.dims[axis]) return std::nullopt;
+  if (!sizes || !total || *total > kMaxFactors || std::ssize(factors.values) != factors.dims[axis])
+    return std::nullopt;
   Numbers whole{factors.dims};
   whole.dims[axis] = *total;
   for (int i = 0; i < std::ssize(*sizes); ++i) {
@@ -77,9 +81,10 @@ bool IsLayer(const Node& node) {
          (!node.input(2) || node.input(2)->is_constant());
 }
 
-std::optional<Path> Trace(const Value& value, Path path) {
+std::optional<Path> Trace(const Value& value, Path path, bool rotated = false) {
   Node* node = value.producer;
-  if (!node || value.uses.size() != 1 || !value.type.shape || path.nodes.size() > kMaxDistance) return std::nullopt;
+  if (!node || (value.uses.size() != 1 && !rotated) || !value.type.shape || path.nodes.size() > kMaxDistance)
+    return std::nullopt;
   path.nodes.push_back(node);
   if (IsLayer(*node)) {
     path.layer = node;
@@ -101,6 +106,8 @@ std::optional<Path> Trace(const Value& value, Path path) {
     auto found = above(0, path.factors);
     return found ? found : above(1, path.factors);
   }
+  if (const Value* x = path.factors.values.size() == 1 ? RotatedOperand(*node) : nullptr)
+    return Trace(*x, std::move(path), /*rotated=*/true);
   if (!node->Is("Add") || node->input(0)->is_constant() == node->input(1)->is_constant()) return std::nullopt;
   path.bias = node;
   return above(node->input(0)->is_constant() ? 1 : 0, path.factors);
@@ -136,7 +143,8 @@ std::optional<Recognition> RecognizeDistantScale(const Model&, Node& root) {
   Value* operand = root.input(1 - constant);
   const Tensor& tensor = root.input(constant)->constant;
   if (!IsFloat(tensor.type()) || tensor.size() == 0 || tensor.size() > kMaxFactors || !operand->producer ||
-      operand->uses.size() != 1 || IsLayer(*operand->producer) || !SameType(operand->type, root.output()->type)) {
+      operand->uses.size() != 1 || IsLayer(*operand->producer) ||
+      !SameType(operand->type, root.output()->type)) {
     return std::nullopt;
   }
   Numbers factors = AsNumbers(tensor);
@@ -152,7 +160,9 @@ std::optional<Recognition> RecognizeDistantScale(const Model&, Node& root) {
       RefuseMatch("the factor may take a product out of the range of half precision");
     }
   }
-  return Recognition{path->nodes, [&root, path, operand](Builder& builder) { Build(builder, *path, *root.output(), operand); }};
+  return Recognition{path->nodes, [&root, path, operand](Builder& builder) {
+                       Build(builder, *path, *root.output(), operand);
+                     }};
 }
 
 }  // namespace graphweld

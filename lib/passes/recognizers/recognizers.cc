@@ -15,6 +15,8 @@ std::vector<RecognizerRule> RecognizerRules() {
                         {"Transpose", "Reshape"}, {"Attention"}, RecognizeAttentionHeads}},
       {"transformers", {"attention_cache", kExact, "Attention appends to the cache of keys and values itself.",
                         {"Attention"}, {"Attention"}, RecognizeAttentionCache}},
+      {"heads", {"repeated_heads", kExact, "Heads of keys and values are repeated by one Gather.",
+                 {"Reshape"}, {}, RecognizeRepeatedHeads}},
       {"heads", {"split_heads", kExact, "Queries, keys and values are cut into heads before they are split.",
                  {"Split"}, {}, RecognizeSplitHeads}},
       {"heads", {"sibling_rotations", kExact, "Queries and keys are rotated before they are split.",

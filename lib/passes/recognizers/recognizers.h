@@ -22,7 +22,12 @@ std::optional<Recognition> RecognizeAttentionHeads(const Model& model, Node& roo
 std::optional<Recognition> RecognizeAttentionCache(const Model& model, Node& root);
 std::optional<Recognition> RecognizeRotary(const Model& model, Node& root);
 std::optional<Recognition> RecognizeSiblingRotations(const Model& model, Node& split);
+std::optional<Recognition> RecognizeRepeatedHeads(const Model& model, Node& root);
 std::optional<Recognition> RecognizeSplitHeads(const Model& model, Node& split);
 std::optional<Recognition> RecognizeDistantScale(const Model& model, Node& root);
+
+// The tensor that a rotary embedding, spelt out or not, turns into this node's result, if nothing else reads
+// it.
+Value* RotatedOperand(const Node& node);
 
 }  // namespace graphweld

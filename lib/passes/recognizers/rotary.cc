@@ -26,14 +26,16 @@ struct Side {
 
 Side SideOf(const Value& value) {
   const Node* node = value.producer;
-  if (!node || !node->input(0) || value.type.rank() < 1 || node->input(0)->type.rank() != value.type.rank()) return {};
+  if (!node || !node->input(0) || value.type.rank() < 1 || node->input(0)->type.rank() != value.type.rank())
+    return {};
   const Shape& whole = *node->input(0)->type.shape;
   const Expr half = value.type.dim(-1);
   Shape shape = *value.type.shape;
   shape.back() = half * 2;
   if (!half.is_constant() || shape != whole) return {};
   if (const auto piece = PieceOf(value)) {
-    return piece->start == 0 || piece->start == half ? Side{piece->source, piece->start == half, false} : Side{};
+    return piece->start == 0 || piece->start == half ? Side{piece->source, piece->start == half, false}
+                                                     : Side{};
   }
   const auto slices = node->Is("Slice") ? SlicesOf(Op(*node), whole) : std::nullopt;
   if (!slices || slices->back().step != 2) return {};
@@ -96,7 +98,8 @@ int SymmetryOf(const Value& table, bool interleaved, int depth = 0) {
   if (table.is_constant()) return SymmetryOfConstant(table.constant, interleaved);
   const Node* node = table.producer;
   if (!node || !node->input(0) || table.type.rank() < 1 || depth > kMaxDepth) return 0;
-  if (const auto joint = JointOf(table); joint && joint->interleaved == interleaved) return joint->first == joint->second;
+  if (const auto joint = JointOf(table); joint && joint->interleaved == interleaved)
+    return joint->first == joint->second;
   if (const auto repetition = RepetitionOf(table, table.type.rank() - 1); repetition && interleaved) {
     return repetition->times == 2;
   }
@@ -128,14 +131,18 @@ std::optional<Rotation> RotationOfSum(const Node& add) {
       const auto joint = JointOf(*turned);
       if (!joint) continue;
       Node* negation = joint->first->ProducedBy("Neg");
-      const Side first = SideOf(*joint->second), second = SideOf(negation ? *negation->input(0) : *joint->first);
+      const Side first = SideOf(*joint->second),
+                 second = SideOf(negation ? *negation->input(0) : *joint->first);
       if (!first.Pairs(second) || first.interleaved != joint->interleaved) continue;
       for (const auto& [x, cosines] : Operands(*straight, "Mul")) {
         if (x != first.source) continue;
-        if (SymmetryOf(*cosines, first.interleaved) != 1 || SymmetryOf(*sines, first.interleaved) != (negation ? 1 : -1)) {
+        if (SymmetryOf(*cosines, first.interleaved) != 1 ||
+            SymmetryOf(*sines, first.interleaved) != (negation ? 1 : -1)) {
           RefuseMatch("the tables are not proven to hold one angle for each pair");
         }
-        return Rotation{x, cosines, sines, first.interleaved, true, {straight->producer, crossed->producer, turned->producer}};
+        return Rotation{x,     cosines,
+                        sines, first.interleaved,
+                        true,  {straight->producer, crossed->producer, turned->producer}};
       }
     }
   }
@@ -161,7 +168,11 @@ std::optional<Rotation> RotationOfJoint(const Value& result) {
       if (!side.Pairs(SideOf(*b)) || side.interleaved != joint->interleaved) continue;
       for (const auto& [straight, crossed] : Operands(*joint->second, "Add")) {
         if (Cofactor(*straight, b) != cosines || Cofactor(*crossed, a) != sines) continue;
-        return Rotation{side.source, cosines, sines, side.interleaved, false,
+        return Rotation{side.source,
+                        cosines,
+                        sines,
+                        side.interleaved,
+                        false,
                         {difference, joint->second->producer, difference->input(0)->producer,
                          difference->input(1)->producer, straight->producer, crossed->producer}};
       }
@@ -178,7 +189,8 @@ std::optional<Rotation> FindRotation(const Node& root) {
   }
   const Type& type = rotation->x->type;
   if (type.rank() != 4 || !SameType(type, root.output()->type) || type.element == ElementType::kFloat64) {
-    RefuseMatch("the rotated tensor, ", type.ToString(), ", is not four axes of the result's shape in float32 or less");
+    RefuseMatch("the rotated tensor, ", type.ToString(),
+                ", is not four axes of the result's shape in float32 or less");
   }
   return rotation;
 }
@@ -186,8 +198,11 @@ std::optional<Rotation> FindRotation(const Node& root) {
 // The axis of x, 1 or 2, along which the tables do not vary.
 int HeadAxis(const Rotation& rotation) {
   for (const int axis : {1, 2}) {
-    const auto is_shared = [&](const Value* table) { return table->type.shape && WithRank(*table->type.shape, 4)[axis] == 1; };
-    if (is_shared(rotation.cosines) && is_shared(rotation.sines) && rotation.x->type.dim(axis).is_constant()) return axis;
+    const auto is_shared = [&](const Value* table) {
+      return table->type.shape && WithRank(*table->type.shape, 4)[axis] == 1;
+    };
+    if (is_shared(rotation.cosines) && is_shared(rotation.sines) && rotation.x->type.dim(axis).is_constant())
+      return axis;
   }
   RefuseMatch("the tables are not the same for all heads");
 }
@@ -197,11 +212,14 @@ Value* BuildTable(Builder& builder, const Rotation& rotation, Value* table, int 
   const Type& x = rotation.x->type;
   const int64_t pairs = *x.dim(3).constant() / 2;
   const Shape shape = WithRank(*table->type.shape, 4);
-  if (shape[3] != (rotation.whole_tables ? 2 * pairs : pairs)) RefuseMatch("a table does not vary along the head");
+  if (shape[3] != (rotation.whole_tables ? 2 * pairs : pairs))
+    RefuseMatch("a table does not vary along the head");
   table = ViewOnce(builder, table, {shape[0], shape[position_axis], shape[3]});
   if (rotation.whole_tables) {
-    std::vector<Attribute> second = {{"starts", IntList({rotation.interleaved ? 1 : pairs})}, {"ends", IntList({2 * pairs})},
-                                     {"axes", IntList({2})}, {"steps", IntList({rotation.interleaved ? 2 : 1})}};
+    std::vector<Attribute> second = {{"starts", IntList({rotation.interleaved ? 1 : pairs})},
+                                     {"ends", IntList({2 * pairs})},
+                                     {"axes", IntList({2})},
+                                     {"steps", IntList({rotation.interleaved ? 2 : 1})}};
     table = MakeOnce(builder, "Slice", {table}, second)->output();
   }
   return ExpandOnce(builder, table, {x.dim(0), x.dim(position_axis), pairs}, {&rotation.x, 1});
@@ -218,7 +236,8 @@ void BuildOperator(Builder& builder, const Rotation& rotation, int head_axis, Va
   }
   Value* cosines = BuildTable(builder, rotation, rotation.cosines, 3 - head_axis);
   Value* sines = BuildTable(builder, rotation, rotation.sines, 3 - head_axis);
-  builder.ReplaceEqual(old, ViewAs(builder, builder.Make("RotaryEmbedding", {x, cosines, sines}, attributes), *type.shape));
+  builder.ReplaceEqual(
+      old, ViewAs(builder, builder.Make("RotaryEmbedding", {x, cosines, sines}, attributes), *type.shape));
 }
 
 // The rotation, with the sign in the table, that is all that reads `x`.
@@ -229,49 +248,63 @@ Node* SoleRotationOf(const Value& x, Rotation& rotation) {
     if (!found || found->x != &x || x.uses.size() != 2 || found->interleaved) continue;
     rotation = *found;
     const Node* halves = rotation.nodes[2]->input(0)->ProducedBy("Split");
-    return halves && halves->output(0)->uses.size() == 1 && halves->output(1)->uses.size() == 1 ? add : nullptr;
+    return halves && halves->output(0)->uses.size() == 1 && halves->output(1)->uses.size() == 1 ? add
+                                                                                                : nullptr;
   }
   return nullptr;
 }
 
 }  // namespace
 
+Value* RotatedOperand(const Node& node) {
+  if (node.Is("RotaryEmbedding")) return node.input(0)->SoleUser() ? node.input(0) : nullptr;
+  const std::optional<Rotation> rotation = node.Is("Add") ? FindRotation(node) : std::nullopt;
+  Rotation sole;
+  return rotation && SoleRotationOf(*rotation->x, sole) == &node ? rotation->x : nullptr;
+}
+
 std::optional<Recognition> RecognizeRotary(const Model&, Node& root) {
   const std::optional<Rotation> rotation = FindRotation(root);
   if (!rotation) return std::nullopt;
   const int head_axis = HeadAxis(*rotation);
   return Recognition{rotation->nodes, [&root, rotation, head_axis](Builder& builder) {
-    BuildOperator(builder, *rotation, head_axis, *root.output());
-  }};
+                       BuildOperator(builder, *rotation, head_axis, *root.output());
+                     }};
 }
 
 std::optional<Recognition> RecognizeSiblingRotations(const Model&, Node& split) {
-  if (split.outputs.size() < 2 || split.outputs.size() > 3 || std::ranges::count(split.outputs, nullptr)) return std::nullopt;
+  if (split.outputs.size() < 2 || split.outputs.size() > 3 || std::ranges::count(split.outputs, nullptr))
+    return std::nullopt;
   Rotation first, second;
   Node *queries = SoleRotationOf(*split.output(0), first), *keys = SoleRotationOf(*split.output(1), second);
-  if (!queries || !keys || first.cosines != second.cosines || first.sines != second.sines) return std::nullopt;
+  if (!queries || !keys || first.cosines != second.cosines || first.sines != second.sines)
+    return std::nullopt;
   const int64_t axis = AxisOf(split);
-  if (axis != HeadAxis(first) || queries->graph != split.graph || keys->graph != split.graph) return std::nullopt;
+  if (axis != HeadAxis(first) || queries->graph != split.graph || keys->graph != split.graph)
+    return std::nullopt;
   std::vector<int64_t> sizes;
   for (const Value* part : split.outputs) sizes.push_back(AsInteger(part->type.dim(axis)));
-  return Recognition{{queries, keys}, [=, &split](Builder& builder) {
-    const auto cut = [&](Value* whole, int64_t along, int64_t a, int64_t b) {
-      return builder.MakeNode("Split", {whole}, {{"axis", along}, {"split", IntList({a, b})}}, 2);
-    };
-    Value* both = split.input(0);
-    if (sizes.size() == 3) {
-      const Node* outer = cut(both, axis, sizes[0] + sizes[1], sizes[2]);
-      builder.ReplaceEqual(*split.output(2), outer->output(1));
-      both = outer->output(0);
-    }
-    const int64_t pairs = *both->type.dim(3).constant() / 2;
-    const Node* halves = cut(both, 3, pairs, pairs);
-    Value* swapped = builder.Make("Concat", {halves->output(1), halves->output(0)}, {{"axis", int64_t{3}}});
-    Value* rotated = builder.Make("Add", {builder.Make("Mul", {both, first.cosines}), builder.Make("Mul", {swapped, first.sines})});
-    const Node* parts = cut(rotated, axis, sizes[0], sizes[1]);
-    builder.ReplaceEqual(*queries->output(), parts->output(0));
-    builder.ReplaceEqual(*keys->output(), parts->output(1));
-  }};
+  return Recognition{
+      {queries, keys}, [=, &split](Builder& builder) {
+        const auto cut = [&](Value* whole, int64_t along, int64_t a, int64_t b) {
+          return builder.MakeNode("Split", {whole}, {{"axis", along}, {"split", IntList({a, b})}}, 2);
+        };
+        Value* both = split.input(0);
+        if (sizes.size() == 3) {
+          const Node* outer = cut(both, axis, sizes[0] + sizes[1], sizes[2]);
+          builder.ReplaceEqual(*split.output(2), outer->output(1));
+          both = outer->output(0);
+        }
+        const int64_t pairs = *both->type.dim(3).constant() / 2;
+        const Node* halves = cut(both, 3, pairs, pairs);
+        Value* swapped =
+            builder.Make("Concat", {halves->output(1), halves->output(0)}, {{"axis", int64_t{3}}});
+        Value* rotated = builder.Make(
+            "Add", {builder.Make("Mul", {both, first.cosines}), builder.Make("Mul", {swapped, first.sines})});
+        const Node* parts = cut(rotated, axis, sizes[0], sizes[1]);
+        builder.ReplaceEqual(*queries->output(), parts->output(0));
+        builder.ReplaceEqual(*keys->output(), parts->output(1));
+      }};
 }
 
 }  // namespace graphweld

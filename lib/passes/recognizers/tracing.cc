@@ -53,38 +53,40 @@ std::optional<Repetition> RepetitionByCopies(Node& view, int axis) {
   return Repetition{operand, narrow, *times, {&view, copies}};
 }
 
+// An axis whose length is a constant multiple of a size.
+struct SizePlace {
+  Value* source;
+  int axis;
+  int64_t multiple;
+};
+
+std::optional<SizePlace> PlaceOfSize(const Expr& size, std::span<Value* const> sources) {
+  for (Value* source : sources) {
+    for (int axis = 0; source->type.is_tensor() && axis < source->type.rank(); ++axis) {
+      const int64_t multiple = ExactDiv(source->type.dim(axis), size).value_or(0).constant().value_or(0);
+      if (multiple >= 1) return SizePlace{source, axis, multiple};
+    }
+  }
+  return std::nullopt;
+}
+
 // A tensor of one element that holds the size.
 Value* SizeValue(Builder& builder, const Expr& size, std::span<Value* const> sources) {
   if (size.is_constant()) return builder.Ints({*size.constant()});
-  for (Value* source : sources) {
-    for (int axis = 0; axis < source->type.rank(); ++axis) {
-      const Expr& dim = source->type.dim(axis);
-      const auto ratio = dim == size ? std::optional(Expr(1)) : ExactDiv(dim, size);
-      if (!ratio || ratio->constant().value_or(0) < 1) continue;
-      Value* shape = MakeOnce(builder, "Shape", {source})->output();
-      Value* read = MakeOnce(builder, "Gather", {shape, builder.Ints({axis})})->output();
-      return *ratio == 1 ? read : MakeOnce(builder, "Div", {read, builder.Ints({*ratio->constant()})})->output();
-    }
-  }
-  RefuseMatch("no operand tells the size ", size.ToString());
+  const std::optional<SizePlace> place = PlaceOfSize(size, sources);
+  if (!place) RefuseMatch("no operand tells the size ", size.ToString());
+  Value* shape = MakeOnce(builder, "Shape", {place->source})->output();
+  Value* read = MakeOnce(builder, "Gather", {shape, builder.Ints({place->axis})})->output();
+  return place->multiple == 1 ? read
+                              : MakeOnce(builder, "Div", {read, builder.Ints({place->multiple})})->output();
 }
 
 }  // namespace
 
 std::optional<double> ScalarOf(const Value* value) {
-  const bool is_scalar = value && value->is_constant() && value->constant.size() == 1 && IsFloat(value->type.element);
+  const bool is_scalar =
+      value && value->is_constant() && value->constant.size() == 1 && IsFloat(value->type.element);
   return is_scalar ? std::optional(value->constant.DoubleAt(0)) : std::nullopt;
-}
-
-std::optional<double> UniformOf(const Value* value) {
-  if (!value || !value->is_constant() || !IsPlain(value->type.element) || value->constant.size() == 0) {
-    return std::nullopt;
-  }
-  const double first = value->constant.DoubleAt(0);
-  for (int64_t i = 1; i < value->constant.size(); ++i) {
-    if (value->constant.DoubleAt(i) != first) return std::nullopt;
-  }
-  return first;
 }
 
 std::optional<Scaling> ScalingOf(const Value& value) {
@@ -118,15 +120,16 @@ std::optional<Repetition> RepetitionOf(const Value& value, int axis) {
   return Repetition{expand->input(0), narrow, *times, {expand}};
 }
 
-Node* MakeOnce(Builder& builder, std::string op, std::vector<Value*> inputs, std::vector<Attribute> attributes,
-               int output_count) {
+Node* MakeOnce(Builder& builder, std::string op, std::vector<Value*> inputs,
+               std::vector<Attribute> attributes, int output_count) {
   // Made in any case, so that its parameters have this opset's form. The commit erases it if it is unused.
   Node* made = builder.MakeNode(std::move(op), std::move(inputs), std::move(attributes), output_count);
   if (made->input(0)->uses.size() > kMaxSearchedReaders) return made;
   for (const Use& use : made->input(0)->uses) {
     Node* twin = use.node;
-    if (twin->id < made->id && twin->Is(made->op) && twin->graph == made->graph && twin->attributes == made->attributes &&
-        twin->outputs.size() == made->outputs.size() && !std::ranges::count(twin->outputs, nullptr) &&
+    if (twin->id < made->id && twin->Is(made->op) && twin->graph == made->graph &&
+        twin->attributes == made->attributes && twin->outputs.size() == made->outputs.size() &&
+        !std::ranges::count(twin->outputs, nullptr) &&
         std::ranges::equal(twin->inputs, made->inputs, SameOperand)) {
       return twin;
     }
@@ -146,6 +149,27 @@ Value* ViewOnce(Builder& builder, Value* value, const Shape& shape) {
   const Node& made = *view->producer;
   Value* once = MakeOnce(builder, made.op, made.inputs, made.attributes)->output();
   return once->type.shape == shape && once->id < view->id ? once : view;
+}
+
+std::vector<Value*> SizeSources(const Graph& graph) {
+  std::vector<Value*> sources;
+  for (const Graph* scope = &graph; scope; scope = scope->parent())
+    sources.insert(sources.end(), scope->inputs.begin(), scope->inputs.end());
+  return sources;
+}
+
+Value* ViewWithSizes(Builder& builder, Value* value, const Shape& shape, std::span<Value* const> sources) {
+  if (CanView(*value->type.shape, shape)) return ViewAs(builder, value, shape);
+  std::vector<Value*> parts;
+  bool has_rest = false;
+  for (const Expr& size : shape) {
+    const bool is_rest = !size.is_constant() && !PlaceOfSize(size, sources) && !std::exchange(has_rest, true);
+    parts.push_back(is_rest ? builder.Ints({-1}) : SizeValue(builder, size, sources));
+  }
+  Value* view =
+      builder.Make("Reshape", {value, MakeOnce(builder, "Concat", parts, {{"axis", int64_t{0}}})->output()});
+  view->type.shape = shape;
+  return view;
 }
 
 Value* PermuteOnce(Builder& builder, Value* value, Permutation permutation) {

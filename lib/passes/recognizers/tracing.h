@@ -13,8 +13,6 @@ namespace graphweld {
 
 // A float constant of one element.
 std::optional<double> ScalarOf(const Value* value);
-// A constant whose elements are all one number.
-std::optional<double> UniformOf(const Value* value);
 
 // value = operand * factor, by a Mul or a Div that does not change the shape.
 struct Scaling {
@@ -38,10 +36,15 @@ struct Repetition {
 std::optional<Repetition> RepetitionOf(const Value& value, int axis);
 
 // The node that is there already, if one has this operator, these operands and these attributes.
-Node* MakeOnce(Builder& builder, std::string op, std::vector<Value*> inputs, std::vector<Attribute> attributes = {},
-               int output_count = 1);
+Node* MakeOnce(Builder& builder, std::string op, std::vector<Value*> inputs,
+               std::vector<Attribute> attributes = {}, int output_count = 1);
 // `value` in another shape, from before any views that lead to it.
 Value* ViewOnce(Builder& builder, Value* value, const Shape& shape);
+// The inputs of a graph and of those around it. The shape of a computed tensor could close a cycle, and would
+// keep that tensor from being fused.
+std::vector<Value*> SizeSources(const Graph& graph);
+// ViewAs for any shape without empty axes. Sizes that no constant target can say are read from `sources`.
+Value* ViewWithSizes(Builder& builder, Value* value, const Shape& shape, std::span<Value* const> sources);
 // A Transpose, merged with one that leads to `value`.
 Value* PermuteOnce(Builder& builder, Value* value, Permutation permutation);
 // Broadcasts `value` to `shape`, which has its rank. Sizes that are not constants are read from `sources`.
