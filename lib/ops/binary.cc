@@ -109,6 +109,11 @@ void InferPow(Inference& op) {
   op.Set(0, ElementType::kUnknown, BroadcastShapes(op.input(0).shape, op.input(1).shape));
 }
 
+// The standard lets only the slope broadcast, but runtimes broadcast both operands.
+void InferPRelu(Inference& op) {
+  op.Set(0, op.input(0).element, BroadcastShapes(op.input(0).shape, op.input(1).shape));
+}
+
 void EvaluateMean(Evaluation& op) {
   const auto mean = [](std::span<const double* const> operands, std::span<double> out) {
     for (size_t i = 0; i < out.size(); ++i) {
@@ -158,7 +163,7 @@ constexpr Operator kOperators[] = {
     {"Mod", kElementwise, [](Inference& op) { InferBinary(op, ModFunction(op)); },
      [](Evaluation& op) { EvaluateBinary(op, ModFunction(op)); }},
     {"Pow", kElementwise, InferPow, [](Evaluation& op) { EvaluateBinary(op, kPower); }},
-    {"PRelu", kElementwise, InferLikeInput, [](Evaluation& op) { EvaluateBinary(op, kLeakyScale); }},
+    {"PRelu", kElementwise, InferPRelu, [](Evaluation& op) { EvaluateBinary(op, kLeakyScale); }},
     {"Clip", kElementwise, InferClip, EvaluateClip},
 };
 

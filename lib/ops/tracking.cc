@@ -13,7 +13,7 @@ constexpr Interval kUnbounded;
 Interval RangeOf(ElementType type) {
   if (type == ElementType::kBool) return {0, 1};
   const int bits = BitsOf(type);
-  if (bits == 64) return {IsUnsigned(type) ? 0 : kUnbounded.low, kUnbounded.high};
+  if (bits == 64) return kUnbounded;
   const int64_t count = int64_t{1} << bits;
   return IsUnsigned(type) ? Interval{0, count - 1} : Interval{-count / 2, count / 2 - 1};
 }
@@ -30,6 +30,7 @@ bool Fits(const Expr& value, ElementType type) {
 
 bool IsTrackable(const Type& type) {
   if (!IsInteger(type.element) && type.element != ElementType::kBool) return false;
+  if (type.element == ElementType::kUint64) return false;  // An expression cannot hold its upper half.
   const std::optional<int64_t> size = type.StaticSize();
   return size && *size >= 0 && *size <= kMaxTrackedElements;
 }

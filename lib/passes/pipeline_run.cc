@@ -129,6 +129,7 @@ std::vector<std::string> Assumptions(const Model& model) {
   if (!shared.empty())
     assumptions.push_back(StrCat("one size wherever the name stands: ", Join(shared, ", ")));
   if (dynamic) assumptions.push_back(StrCat("no dimension is above ", kMaxDimension));
+  if (dynamic) assumptions.emplace_back("a size that is computed for a Reshape is 0 only where it means 0");
   return assumptions;
 }
 

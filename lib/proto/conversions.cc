@@ -79,7 +79,8 @@ Expr DimensionFromProto(const onnx::TensorShapeProto::Dimension& dim) {
   static constexpr std::array<std::string_view, 7> kPlaceholders = {"",     "?",    "*",      "-1",
                                                                     "None", "none", "unknown"};
   if (dim.has_dim_value()) return dim.dim_value() >= 0 ? Expr(dim.dim_value()) : Expr::Unknown();
-  return std::ranges::count(kPlaceholders, dim.dim_param()) ? Expr::Unknown() : Expr::Symbol(dim.dim_param());
+  return std::ranges::count(kPlaceholders, dim.dim_param()) ? Expr::Unknown()
+                                                            : Expr::Symbol(dim.dim_param(), 0);
 }
 
 Type TensorTypeFromProto(const onnx::TypeProto::Tensor& proto, TypeKind kind) {

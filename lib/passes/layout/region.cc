@@ -55,6 +55,7 @@ class Region {
   std::vector<Value*> DataOf(const Node& node) const;
   Cost ConverterCost(const Value& value) const;
   Cost BorderCost(const Value& value) const;
+  int InnerConverters() const;
   void RebuildNode(Builder& builder, Node& node);
   void Publish(Builder& builder, Value& old, Value* converted);
 
@@ -69,6 +70,9 @@ bool Region::CanJoin(const Node& node) const {
   if (node.graph != &graph_ || node.is_sink() || !node.is_standard() || !node.output() ||
       node.inputs.size() + node.outputs.size() > kMostReaders || !node.input(0))
     return false;
+  // Numbers keep their layout, and so would a result that is made of nothing else.
+  const auto is_number = [](const Value* value) { return !value || IsNumber(*value); };
+  if (std::ranges::all_of(std::span(node.inputs).first(DataInputsOf(node)), is_number)) return false;
   for (const Value* value : DataOf(node)) {
     if (!value->type.shape) return false;
     // Shape arithmetic is rebuilt by a pass of its own.
@@ -123,6 +127,22 @@ Cost Region::BorderCost(const Value& value) const {
   return cost;
 }
 
+// The converters from one member to another, whose removal the costs of both their borders count.
+int Region::InnerConverters() const {
+  int count = 0;
+  const auto is_inside = [&](const Use& use) { return ReadsAsData(use); };
+  for (const Node* member : members_) {
+    for (const Value* output : member->outputs) {
+      if (!output) continue;
+      count += static_cast<int>(std::ranges::count_if(output->uses, [&](const Use& use) {
+        return IsLocalConverter(use) && relayout_.LeavesFreely(*use.node) &&
+               std::ranges::all_of(use.node->output()->uses, is_inside);
+      }));
+    }
+  }
+  return count;
+}
+
 std::vector<Node*> Region::Search(Value& start, size_t limit) {
   std::vector<Node*> queue, nodes;
   std::unordered_set<const Node*> seen = {nullptr};
@@ -150,6 +170,7 @@ std::vector<Node*> Region::Search(Value& start, size_t limit) {
     best_count = nodes.size();
   }
   for (size_t i = best_count; i < nodes.size(); ++i) members_.erase(nodes[i]);
+  if (best_nodes + InnerConverters() >= 0) members_.clear();
   return nodes;
 }
 

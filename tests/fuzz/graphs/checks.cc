@@ -24,14 +24,8 @@ namespace {
 std::vector<Trace> TracesOf(const RandomGraph& graph) {
   std::vector<Trace> traces;
   for (const std::vector<Datum>& inputs : graph.inputs) {
-    bool assumed = true;  // The optimizer states the lowest size that it assumes.
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      for (int axis = 0; axis < inputs[i].tensor.rank(); ++axis) {
-        assumed &= graph.model.graph().inputs[i]->type.dim(axis).Range().low <= inputs[i].tensor.dims()[axis];
-      }
-    }
     try {
-      if (assumed) traces.emplace_back(graph.model, inputs);
+      if (Trace trace(graph.model, inputs); trace.IsAssumed()) traces.push_back(std::move(trace));
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kInput) throw;
     }

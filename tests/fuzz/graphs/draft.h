@@ -106,6 +106,7 @@ class Draft : public Random {
   bool Attempt(const std::function<Term()>& build);
   const Terms& results() const { return results_; }
 
+  void Expose(const Term& term) { leaked_.push_back(term); }
   // The outputs are the results that nothing reads, and some inner values.
   ModelMessage Finish();
   const Terms& inputs() const { return inputs_; }

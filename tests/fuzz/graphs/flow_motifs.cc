@@ -12,6 +12,7 @@ Term Loop(Draft& g, const Term& x);
 
 // Any computation that keeps the type and the shape.
 Term Inner(Draft& g, const Term& x) {
+  Require(x.type() != kBfloat16 || g.opset() >= 16, "too old");
   const auto motifs = g.Chance(0.7) ? AlgebraMotifs() : LayoutMotifs();
   const Motif& motif = motifs[g.Int(0, std::ssize(motifs) - 1)];
   Require(x.rank() >= motif.min_rank && x.rank() <= motif.max_rank, "another rank");

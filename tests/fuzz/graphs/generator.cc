@@ -1,6 +1,8 @@
 #include "fuzz/graphs/generator.h"
 
 #include <cmath>
+#include <string>
+#include <utility>
 
 #include "fuzz/graphs/motifs.h"
 #include "ops/inference.h"
@@ -42,6 +44,16 @@ Tensor Degenerate(const Term& input) {
   return tensor;
 }
 
+RandomGraph WithInputs(Model model, const Terms& inputs) {
+  RandomGraph graph{std::move(model), std::vector<std::vector<Datum>>(3)};
+  for (const Term& input : inputs) {
+    graph.inputs[0].push_back(input.samples[0]);
+    graph.inputs[1].push_back(input.samples[1]);
+    graph.inputs[2].emplace_back(Degenerate(input));
+  }
+  return graph;
+}
+
 }  // namespace
 
 RandomGraph GenerateGraph(uint64_t seed) {
@@ -55,14 +67,24 @@ RandomGraph GenerateGraph(uint64_t seed) {
       added = g.Attempt([&] { return motif.build(g, OperandFor(g, motif)); });
     wanted -= added;
   }
-  RandomGraph graph{ImportModel(g.Finish()), std::vector<std::vector<Datum>>(3)};
-  ValidateModel(graph.model);
-  for (const Term& input : g.inputs()) {
-    graph.inputs[0].push_back(input.samples[0]);
-    graph.inputs[1].push_back(input.samples[1]);
-    graph.inputs[2].emplace_back(Degenerate(input));
+  Model model = ImportModel(g.Finish());
+  ValidateModel(model);
+  return WithInputs(std::move(model), g.inputs());
+}
+
+RandomGraph WithRandomInputs(Model model, uint64_t seed) {
+  Draft g(seed);
+  for (const Value* input : model.graph().inputs) {
+    Sizes sizes;
+    for (const Expr& dim : input->type.shape.value()) {
+      const std::string name = dim.symbol();
+      sizes.push_back(dim.is_constant()
+                          ? Size(*dim.constant())
+                          : Size(std::stoi(name.substr(1)), std::stoi(name.substr(name.find('_') + 1))));
+    }
+    g.Input(input->type.element, sizes);
   }
-  return graph;
+  return WithInputs(std::move(model), g.inputs());
 }
 
 }  // namespace graphweld::fuzz

@@ -17,5 +17,7 @@ struct RandomGraph {
 };
 
 RandomGraph GenerateGraph(uint64_t seed);
+// A stored graph with random inputs. A dimension named d3_5 is 3 in the first set and 5 in the second.
+RandomGraph WithRandomInputs(Model model, uint64_t seed);
 
 }  // namespace graphweld::fuzz

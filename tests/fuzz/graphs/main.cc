@@ -1,10 +1,12 @@
 // random_graphs check FIRST COUNT         checks the graphs of these seeds; exit 1 on a fault
+// random_graphs replay FOLDER             checks each stored graph with many seeds
 // random_graphs show SEED                 prints a graph, cut down to its fault if it has one
 // random_graphs save FIRST COUNT FOLDER   writes a folder for each, for scripts/differential.py
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -17,6 +19,8 @@ namespace graphweld::fuzz {
 namespace {
 
 constexpr unsigned kSecondsPerGraph = 120;
+
+constexpr uint64_t kReplays = 12;
 
 char last_words[64];
 
@@ -60,9 +64,25 @@ int Check(uint64_t first, uint64_t count) {
   return faults > 0;
 }
 
+int Replay(const std::string& folder) {
+  int faults = 0;
+  for (const auto& file : std::filesystem::directory_iterator(folder)) {
+    Tally tally;
+    std::string fault;
+    for (uint64_t seed = 0; seed < kReplays && fault.empty(); ++seed) {
+      fault = FindFault(WithRandomInputs(LoadModel(file.path()), seed), seed, tally);
+    }
+    if (fault.empty() && tally.comparisons == tally.excused) fault = "nothing was compared";
+    if (!fault.empty()) Print(StrCat(file.path().string(), ": ", fault));
+    faults += !fault.empty();
+  }
+  return faults > 0;
+}
+
 int Main(const std::vector<std::string>& words) {
   const auto number = [&](int index) { return std::stoull(words[index]); };
   if (words.size() == 3 && words[0] == "check") return Check(number(1), number(2));
+  if (words.size() == 2 && words[0] == "replay") return Replay(words[1]);
   if (words.size() == 2 && words[0] == "show") {
     const RandomGraph graph = Reduced(GenerateGraph(number(1)), number(1));
     Tally tally;
@@ -75,7 +95,7 @@ int Main(const std::vector<std::string>& words) {
       SaveCase(GenerateGraph(seed), seed, StrCat(words[3], "/", seed));
     return 0;
   }
-  Print("usage: random_graphs check FIRST COUNT | show SEED | save FIRST COUNT FOLDER");
+  Print("usage: random_graphs check FIRST COUNT | replay FOLDER | show SEED | save FIRST COUNT FOLDER");
   return 2;
 }
 

@@ -82,6 +82,23 @@ std::vector<Datum> Trace::OutputsIn(const std::vector<Datum>& values) const {
   return outputs;
 }
 
+bool Trace::IsAssumed() const {
+  for (const Value* input : model_.graph().inputs) {
+    for (int axis = 0; axis < input->type.rank(); ++axis) {
+      if (values_[input->id].tensor.dims()[axis] < input->type.dim(axis).Range().low) return false;
+    }
+  }
+  for (const Node* node : SortedNodes(model_.graph())) {
+    if (!node->Is("Reshape") || !node->input(1)->type.elements) continue;
+    const std::vector<int64_t> target = values_[node->input(1)->id].tensor.ToInts();
+    for (size_t axis = 0; axis < target.size(); ++axis) {
+      const bool computed = !(*node->input(1)->type.elements)[axis].is_constant();
+      if (computed && target[axis] == 0 && values_[node->output()->id].tensor.dims()[axis] != 0) return false;
+    }
+  }
+  return true;
+}
+
 std::string Trace::InferenceFault() const {
   Bindings bindings;
   for (int id = 0; id < model_.value_count(); ++id) {

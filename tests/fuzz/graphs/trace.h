@@ -18,6 +18,8 @@ class Trace {
   const std::vector<Datum>& inputs() const { return inputs_; }
   const std::vector<Datum>& outputs() const { return outputs_; }
 
+  // Whether the run keeps to the assumptions that the optimizer states.
+  bool IsAssumed() const;
   // Where a value contradicts its inferred type; empty when none does.
   std::string InferenceFault() const;
   // How other outputs differ from these; empty when they agree.

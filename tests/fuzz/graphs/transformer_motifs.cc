@@ -110,7 +110,7 @@ Term SelfAttention(Draft& g, const Term& x) {
   }
   if (g.Chance(0.25)) {
     const Sizes past = {x.size(0), shared_heads, g.Pick({Size(3), Size(3, 0), Size(2, 5)}), size};
-    for (const int i : {1, 2}) parts[i] = Join(g, {g.Input(x.type(), past), parts[i]}, 2);
+    for (const int i : {1, 2}) g.Expose(parts[i] = Join(g, {g.Input(x.type(), past), parts[i]}, 2));
   }
   const Term y = Attend(g, parts[0], Repeated(g, parts[1], repeats), Repeated(g, parts[2], repeats));
   return Reshape(g, Transpose(g, y, {0, 2, 1, 3}), {x.size(0), x.size(1), heads * size});
