@@ -15,7 +15,7 @@ std::span<const Family> AllFamilies() {
       LowerLinear, LowerMatMul, LowerAttention, LowerRotaryEmbedding, LowerRowNormalization,
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
 
-      LowerView, LowerConcat, LowerPad, LowerGather,
+      LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
 
       LowerElementwise,
   };

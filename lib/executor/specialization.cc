@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "executor/decomposition.h"
 #include "executor/dense/dead_rows.h"
 #include "graph/editor.h"
 #include "graph/traversal.h"
@@ -182,6 +183,7 @@ int64_t Specialize(Model& model, int level) {
   if (level == 0) return removed;
   RunPipeline(model, DefaultPipeline(level));
   SkipDeadRows(model);
+  Decompose(model);
   return removed + Folder(model).Run();
 }
 

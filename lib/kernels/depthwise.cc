@@ -19,20 +19,22 @@ HWY_BEFORE_NAMESPACE();
 namespace graphweld::kernels::HWY_NAMESPACE {
 namespace {
 
-// Filters are packed as [vector][tap][lane]. The last vector of channels overlaps the one before it rather
-// than being partial, which costs a few repeated results and saves masked access.
+// Filters are packed as [vector][tap][channel of the group][lane]. The last vector of channels overlaps the
+// one before it rather than being partial, which costs a few repeated results and saves masked access.
 HWY_INLINE int64_t VectorStart(int64_t channel, int64_t channels) {
   return std::max<int64_t>(0, std::min(channel, channels - kLanes));
 }
 
-int64_t PackedSize(int64_t channels, int64_t taps) { return RoundUp(channels, kLanes) * taps; }
+int64_t PackedSize(int64_t channels, int64_t group, int64_t taps) {
+  return RoundUp(channels, kLanes) * group * taps;
+}
 
-void Pack(const float* filter, int64_t channels, int64_t taps, float* packed) {
+void Pack(const float* filter, int64_t channels, int64_t group, int64_t taps, float* packed) {
   for (int64_t vector = 0; vector < channels; vector += kLanes) {
     const int64_t first = VectorStart(vector, channels);
-    for (int64_t tap = 0; tap < taps; ++tap) {
+    for (int64_t i = 0; i < taps * group; ++i) {
       for (int64_t channel = first; channel < first + kLanes; ++channel) {
-        *packed++ = channel < channels ? filter[channel * taps + tap] : 0.0f;
+        *packed++ = channel < channels ? filter[(channel * group + i % group) * taps + i / group] : 0.0f;
       }
     }
   }
@@ -47,35 +49,82 @@ struct OutputRow {
   int64_t rows;
   int64_t row_stride;
   int64_t first_pixel;
+  int64_t group;
 };
 
-// Any window: the pixels [x, x + count), each on its own.
-void ConvolvePixels(const OutputRow& row, int64_t x, int64_t count) {
+// One tap for kPixels outputs. Each channel of a group in turn is spread over the lanes of that group.
+template <int kPixels>
+HWY_INLINE void AddTap(const Floats (&values)[kPixels], int64_t group, const float* filter,
+                       Floats (&sums)[kPixels]) {
+  if (group == 1) {
+    HWY_UNROLL(8)
+    for (int p = 0; p < kPixels; ++p) sums[p] = Accumulate(values[p], hn::LoadU(kFloats, filter), sums[p]);
+    return;
+  }
+  const hn::RebindToSigned<FloatTag> integers;
+  auto sources = hn::And(hn::Iota(integers, 0), hn::Set(integers, static_cast<int32_t>(-group)));
+  for (int64_t c = 0; c < group; ++c, sources = hn::Add(sources, hn::Set(integers, 1))) {
+    const Floats weights = hn::LoadU(kFloats, filter + c * kLanes);
+    const auto indices = hn::IndicesFromVec(kFloats, sources);
+    HWY_UNROLL(8)
+    for (int p = 0; p < kPixels; ++p)
+      sums[p] = Accumulate(hn::TableLookupLanes(values[p], indices), weights, sums[p]);
+  }
+}
+
+// Any window: the pixels [x, x + count), at most kPixels, for one vector of channels.
+template <int kPixels>
+HWY_NOINLINE void ConvolveTile(const OutputRow& row, int64_t x, int64_t count, int64_t vector) {
   const WindowedImages& images = row.images;
-  const WindowAxis& width = images.window.width;
+  const WindowAxis width = images.window.width;
   const GemmEpilogue& epilogue = row.epilogue;
-  const Activation clamp = ClampOf(epilogue);
-  const int64_t channels = images.channels, lanes = std::min(channels, kLanes);
-  for (const int64_t end = x + count; x < end; ++x) {
-    const int64_t left = width.Start(x), first_tap = width.FirstTap(left), end_tap = width.EndTap(left);
-    const int64_t pixel = row.first_pixel + x;
-    for (int64_t vector = 0; vector < channels; vector += kLanes) {
-      const int64_t channel = VectorStart(vector, channels);
-      const float* filter = row.filter + vector * images.window.Taps();
-      Floats sum = epilogue.bias != nullptr ? LoadUpTo(epilogue.bias + channel, lanes) : hn::Zero(kFloats);
-      for (int64_t y = 0; y < row.rows; ++y) {
-        for (int64_t tap = first_tap; tap < end_tap; ++tap) {
-          const int64_t offset = y * row.row_stride + (left + tap * width.dilation) * images.input_stride;
-          sum = hn::MulAdd(LoadUpTo(row.input + offset + channel, lanes),
-                           hn::LoadU(kFloats, filter + (y * width.taps + tap) * kLanes), sum);
+  const int64_t channel = VectorStart(vector, images.channels), lanes = std::min(images.channels, kLanes);
+  const int64_t group = row.group, pixel_stride = images.input_stride, step = width.stride * pixel_stride;
+  const float* filter = row.filter + vector * group * images.window.Taps();
+  Floats sums[kPixels], values[kPixels];
+  HWY_UNROLL(8)
+  for (Floats& sum : sums)
+    sum = epilogue.bias != nullptr ? LoadUpTo(epilogue.bias + channel, lanes) : hn::Zero(kFloats);
+  for (int64_t y = 0; y < row.rows; ++y) {
+    const float* const input = row.input + y * row.row_stride + channel;
+    for (int64_t tap = 0, left = width.Start(x); tap < width.taps;
+         ++tap, left += width.dilation, filter += group * kLanes) {
+      if (lanes == kLanes && left >= 0 && left + (kPixels - 1) * width.stride < width.input) {
+        HWY_UNROLL(8)
+        for (int p = 0; p < kPixels; ++p)
+          values[p] = hn::LoadU(kFloats, input + left * pixel_stride + p * step);
+      } else {
+        HWY_UNROLL(8)
+        for (int p = 0; p < kPixels; ++p) {
+          const int64_t column = left + p * width.stride;
+          values[p] = column >= 0 && column < width.input ? LoadUpTo(input + column * pixel_stride, lanes)
+                                                          : hn::Zero(kFloats);
         }
       }
-      if (epilogue.residual != nullptr) {
-        sum = hn::Add(sum, LoadUpTo(epilogue.residual + pixel * epilogue.residual_stride + channel, lanes));
-      }
-      StoreUpTo(Within(kFloats, sum, clamp.alpha, clamp.beta),
-                images.output + pixel * images.output_stride + channel, lanes);
+      AddTap(values, group, filter, sums);
     }
+  }
+  const Activation clamp = ClampOf(epilogue);
+  HWY_UNROLL(8)
+  for (int p = 0; p < kPixels; ++p) {
+    if (p >= count) break;
+    const int64_t pixel = row.first_pixel + x + p;
+    if (epilogue.residual != nullptr) {
+      sums[p] =
+          hn::Add(sums[p], LoadUpTo(epilogue.residual + pixel * epilogue.residual_stride + channel, lanes));
+    }
+    StoreUpTo(Within(kFloats, sums[p], clamp.alpha, clamp.beta),
+              images.output + pixel * images.output_stride + channel, lanes);
+  }
+}
+
+// A tile holds a value and a sum for each pixel, so with 16 registers it has at most six.
+void ConvolvePixels(const OutputRow& row, int64_t x, int64_t count) {
+  constexpr int kMostPixels = kLanes == 16 ? 7 : 6;
+  for (const int64_t end = x + count; x < end; x += kMostPixels) {
+    const int64_t pixels = std::min<int64_t>(kMostPixels, end - x);
+    const auto tile = pixels > 4 ? ConvolveTile<kMostPixels> : pixels > 2 ? ConvolveTile<4> : ConvolveTile<2>;
+    for (int64_t vector = 0; vector < row.images.channels; vector += kLanes) tile(row, x, pixels, vector);
   }
 }
 
@@ -175,10 +224,10 @@ PixelKernel ChooseKernel(const WindowAxis& width, int64_t channels) {
   return ConvolvePixels;
 }
 
-void Convolve(const WindowedImages& images, const float* packed, const GemmEpilogue& epilogue,
+void Convolve(const WindowedImages& images, int64_t group, const float* packed, const GemmEpilogue& epilogue,
               int64_t row_begin, int64_t row_end) {
   const WindowAxis &height = images.window.height, &width = images.window.width;
-  const PixelKernel kernel = ChooseKernel(width, images.channels);
+  const PixelKernel kernel = group > 1 ? ConvolvePixels : ChooseKernel(width, images.channels);
   const int64_t input_row = width.input * images.input_stride;
   // Runs of about 16 KB are still in L1 for the rest of the epilogue.
   const int64_t tile = width.output % 7 == 0 ? 7 : 8;
@@ -190,10 +239,11 @@ void Convolve(const WindowedImages& images, const float* packed, const GemmEpilo
     const OutputRow row = {images,
                            epilogue,
                            images.InputImage(index / height.output) + first_row * input_row,
-                           packed + (rows > 0 ? first_tap : 0) * width.taps * kLanes,
+                           packed + (rows > 0 ? first_tap : 0) * width.taps * group * kLanes,
                            rows,
                            height.dilation * input_row,
-                           index * width.output};
+                           index * width.output,
+                           group};
     for (int64_t x = 0; x < width.output;) {
       const int64_t count = width.output - x < run + tile ? width.output - x : run;
       kernel(row, x, count);
@@ -207,7 +257,7 @@ void Convolve(const WindowedImages& images, const float* packed, const GemmEpilo
 }  // namespace
 
 constexpr DepthwiseKernels kDepthwiseKernels = {
-    .packed_size = PackedSize, .pack = Pack, .convolve = Convolve};
+    .lanes = kLanes, .packed_size = PackedSize, .pack = Pack, .convolve = Convolve};
 
 }  // namespace graphweld::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

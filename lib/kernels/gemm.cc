@@ -28,6 +28,8 @@ constexpr int64_t kDefaultDepth = 512;      // Six rows of A take 12 KB of a 32 
 constexpr int64_t kDefaultKilobytes = 128;  // Two blocks of B take half of a 512 KB L2.
 constexpr int64_t kRowsPerPass = 576;       // Their part of A and C stays in the last cache between blocks.
 constexpr int64_t kCacheLine = 64;
+constexpr int64_t kFinishedTogether =
+    1024;  // Elements that pay for a call of FinishBlock, and are still in L1.
 
 constexpr float kZeros[kMaxDepth] = {};
 
@@ -147,6 +149,19 @@ class WindowRows {
   }
 
   void Next(int64_t rows, const float** pointers) {
+    const WindowAxis &height = window_.height, &width = window_.width;
+    const int64_t top = height.Start(y_), left = width.Start(x_);
+    if (x_ + kTileRows < width.output && top >= 0 && left >= 0 && top + height.Span() <= height.input &&
+        width.Start(x_ + kTileRows - 1) + width.Span() <= width.input) {
+      const float* const corner = image_ + (top * width.input + left) * pixel_stride_;
+      const int64_t step = width.stride * pixel_stride_;
+      for (int64_t t = 0; t < taps_; ++t, pointers += kTileRows) {
+        HWY_UNROLL(6)
+        for (int r = 0; r < kTileRows; ++r) pointers[r] = corner + offsets_[t] + r * step;
+      }
+      x_ += rows;
+      return;
+    }
     for (int64_t r = 0; r < rows; ++r) {
       PointAtTaps(pointers + r);
       if (++x_ < window_.width.output) continue;
@@ -217,7 +232,7 @@ void MultiplyBlock(const Gemm& gemm, const OutputBlock& part, const DepthBlock& 
 
   // Tiles of nearly equal height, since one or two rows left over would run at a fraction of the speed.
   const int64_t low_height = all_rows / tiles, high_tiles = all_rows % tiles;
-  for (int64_t index = 0, row = part.row_begin; index < tiles; ++index) {
+  for (int64_t index = 0, row = part.row_begin, finished = row; index < tiles; ++index) {
     const int64_t rows = low_height + (index < high_tiles ? 1 : 0);
     rows_of_a.Next(rows, pointers);
     tile.c = gemm.c + row * gemm.c_stride + column;
@@ -225,9 +240,12 @@ void MultiplyBlock(const Gemm& gemm, const OutputBlock& part, const DepthBlock& 
       tile.residual = epilogue.residual + row * epilogue.residual_stride + column;
     }
     MultiplyTileRow(tile, rows, columns);
-    if (finish) FinishBlock(epilogue, gemm.c, gemm.c_stride, {row, row + rows, column, part.column_end});
     tile.ahead += tile.prefetch_step * (depth / kDepthUnroll);
     row += rows;
+    if (finish && ((row - finished) * columns >= kFinishedTogether || index + 1 == tiles)) {
+      FinishBlock(epilogue, gemm.c, gemm.c_stride, {finished, row, column, part.column_end});
+      finished = row;
+    }
   }
 }
 
@@ -236,20 +254,15 @@ int64_t EvenPart(int64_t total, int64_t most) {
   return total <= most ? std::max<int64_t>(total, 1) : CeilDiv(total, CeilDiv(total, most));
 }
 
-// All of the depth for `part`, in blocks of at most `most`.
-void MultiplyPart(const Gemm& gemm, const Window* window, const OutputBlock& part, const DepthBlock& most,
-                  int64_t taps, int64_t channels) {
+// Calls visit(block, its first row of B) for all of the depth, in blocks of at most `most`.
+template <class Visit>
+void ForEachDepthBlock(const DepthBlock& most, int64_t taps, int64_t channels, Visit visit) {
   for (int64_t tap = 0; tap < taps; tap += most.taps) {
     int64_t channel = 0;
     do {  // Once even without depth, for the epilogue.
-      const DepthBlock block = {tap, std::min(most.taps, taps - tap), channel,
-                                std::min(most.channels, channels - channel)};
-      const int64_t k = tap * channels + channel;
-      if (window == nullptr) {
-        MultiplyBlock(gemm, part, block, k, MatrixRows(gemm, block, part.row_begin));
-      } else {
-        MultiplyBlock(gemm, part, block, k, WindowRows(gemm, *window, block, part.row_begin));
-      }
+      visit(DepthBlock{tap, std::min(most.taps, taps - tap), channel,
+                       std::min(most.channels, channels - channel)},
+            tap * channels + channel);
       channel += most.channels;
     } while (channel < channels);
   }
@@ -277,29 +290,105 @@ void MultiplyInBlocks(const Gemm& gemm, const Window* window, const OutputBlock&
     for (int64_t column = block.column_begin; column < block.column_end; column += part_columns) {
       const OutputBlock part = {row, std::min(row + part_rows, block.row_end), column,
                                 std::min(column + part_columns, block.column_end)};
-      MultiplyPart(gemm, window, part, most, taps, channels);
+      ForEachDepthBlock(most, taps, channels, [&](const DepthBlock& depths, int64_t k) HWY_ATTR {
+        if (window == nullptr) return MultiplyBlock(gemm, part, depths, k, MatrixRows(gemm, depths, row));
+        MultiplyBlock(gemm, part, depths, k, WindowRows(gemm, *window, depths, row));
+      });
     }
   }
 }
 
 void Multiply(const Gemm& gemm, const OutputBlock& block) { MultiplyInBlocks(gemm, nullptr, block); }
 
-void Convolve(const Gemm& gemm, const Window& window, const OutputBlock& block) {
-  if (window.IsIdentity()) return MultiplyInBlocks(gemm, nullptr, block);
-  // Where pixels are dense and no window leaves its row, a row of taps is read as one long tap.
-  Window runs = window;
-  const WindowAxis& width = window.width;
+// Where pixels are dense and no window leaves its row, a row of taps is read as one long tap.
+Window InRuns(const Gemm& gemm, Window window) {
+  WindowAxis& width = window.width;
   if (gemm.a_stride * window.Taps() == gemm.depth && width.dilation == 1 && width.pad <= 0 &&
       width.Start(width.output - 1) + width.taps <= width.input) {
-    runs.width.taps = 1;
+    width.taps = 1;
   }
+  return window;
+}
+
+void Convolve(const Gemm& gemm, const Window& window, const OutputBlock& block) {
+  if (window.IsIdentity()) return MultiplyInBlocks(gemm, nullptr, block);
+  const Window runs = InRuns(gemm, window);
   MultiplyInBlocks(gemm, &runs, block);
+}
+
+// Adds to `rows` rows of `c` their products with kColumns columns of B, each of which is contiguous.
+template <int kColumns>
+void AddDotProducts(const Gemm& gemm, const DepthBlock& block, const float* const* a, int64_t rows,
+                    const float* b, float* c) {
+  Floats sums[kTileRows][kColumns];
+  ForEachSum(sums, kLanes, [](Floats& sum, int, int64_t, int64_t) HWY_ATTR { sum = hn::Zero(kFloats); });
+  for (int64_t tap = 0; tap < block.taps; ++tap, a += kTileRows, b += block.channels) {
+    ForEachVector(block.channels, [&](int64_t k, int64_t lanes) HWY_ATTR __attribute__((always_inline)) {
+      Floats weights[kColumns];
+      HWY_UNROLL(2)
+      for (int j = 0; j < kColumns; ++j) weights[j] = LoadUpTo(b + j * gemm.depth + k, lanes);
+      HWY_UNROLL(6)
+      for (int r = 0; r < kTileRows; ++r) {
+        const Floats values = LoadUpTo(a[r] + k, lanes);
+        HWY_UNROLL(2)
+        for (int j = 0; j < kColumns; ++j) sums[r][j] = Accumulate(values, weights[j], sums[r][j]);
+      }
+    });
+  }
+  ForEachSum(sums, kLanes, [&](Floats& sum, int r, int64_t offset, int64_t) HWY_ATTR {
+    if (r < rows) c[r * gemm.c_stride + offset / kLanes] += hn::ReduceSum(kFloats, sum);
+  });
+}
+
+void AddFewColumns(const Gemm& gemm, const Window& window, const OutputBlock& part, const DepthBlock& block,
+                   int64_t k) {
+  const float* pointers[kMaxSegments * kTileRows];
+  std::fill_n(pointers, block.taps * kTileRows, kZeros);  // For the rows that a short tile lacks.
+  WindowRows rows_of_a(gemm, window, block, part.row_begin);
+  for (int64_t row = part.row_begin; row < part.row_end; row += kTileRows) {
+    const int64_t rows = std::min<int64_t>(kTileRows, part.row_end - row);
+    rows_of_a.Next(rows, pointers);
+    for (int64_t j = part.column_begin; j < part.column_end; j += 2) {
+      const auto add = j + 1 < part.column_end ? AddDotProducts<2> : AddDotProducts<1>;
+      add(gemm, block, pointers, rows, gemm.b.data + j * gemm.depth + k, gemm.c + row * gemm.c_stride + j);
+    }
+  }
+}
+
+void ConvolveFew(const Gemm& gemm, const Window& window, const OutputBlock& block) {
+  const Window runs = InRuns(gemm, window);
+  const GemmEpilogue& epilogue = gemm.epilogue;
+  const int64_t taps = runs.Taps(), channels = gemm.depth / taps,
+                columns = block.column_end - block.column_begin;
+  const DepthBlock most = {.taps = channels > kMaxDepth ? 1 : kMaxSegments, .channels = kMaxDepth};
+  for (OutputBlock part = block; part.row_begin < block.row_end; part.row_begin = part.row_end) {
+    part.row_end = std::min(part.row_begin + kRowsPerPass, block.row_end);
+    for (int64_t row = part.row_begin; row < part.row_end; ++row) {
+      for (int64_t j = part.column_begin; j < part.column_end; ++j) {
+        gemm.c[row * gemm.c_stride + j] =
+            (epilogue.bias ? epilogue.bias[j] : 0) +
+            (epilogue.residual ? epilogue.residual[row * epilogue.residual_stride + j] : 0);
+      }
+    }
+    ForEachDepthBlock(most, taps, channels, [&](const DepthBlock& depths, int64_t k) HWY_ATTR {
+      AddFewColumns(gemm, runs, part, depths, k);
+    });
+    if (float* c = gemm.c + part.row_begin * gemm.c_stride + part.column_begin;
+        epilogue.activation.kind == ActivationKind::kClamp && !epilogue.Rescales()) {
+      ActivateRows(epilogue.activation, c, gemm.c_stride, c, gemm.c_stride, part.row_end - part.row_begin,
+                   columns);
+    }
+    FinishBlock(epilogue, gemm.c, gemm.c_stride, part);
+  }
 }
 
 }  // namespace
 
-constexpr GemmKernels kGemmKernels = {
-    .panel_width = kPanelWidth, .pack = Pack, .multiply = Multiply, .convolve = Convolve};
+constexpr GemmKernels kGemmKernels = {.panel_width = kPanelWidth,
+                                      .pack = Pack,
+                                      .multiply = Multiply,
+                                      .convolve = Convolve,
+                                      .convolve_few = ConvolveFew};
 
 }  // namespace graphweld::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -109,6 +109,10 @@ struct GemmKernels {
   // [tap][channel], `depth` in all. Padding reads as zeros. Only an identity window takes a prologue.
   void (*convolve)(const Gemm& gemm, const Window& window, const OutputBlock& block);
 
+  // As `convolve`, for so few columns that the lanes are better spent on the depth. `b.data` is not packed:
+  // it is [column][depth]. It takes no prologue.
+  void (*convolve_few)(const Gemm& gemm, const Window& window, const OutputBlock& block);
+
   int64_t PackedSize(int64_t depth, int64_t columns) const {
     return (columns + panel_width - 1) / panel_width * panel_width * depth;
   }

@@ -98,16 +98,29 @@ HWY_INLINE void AddProducts(const Tile& tile, Floats (&sums)[kRows][kVectors]) {
   }
 }
 
-// One vector of the product of a row that is stored as it came, with the weights as they came.
-HWY_NOINLINE Floats MultiplyOrdinarily(const Tile& tile, const PairedMatrix& b, int64_t r, int64_t j) {
-  const Floats column_scales = hn::Load(kFloats, tile.panel + j);
-  Floats sum = hn::Zero(kFloats);
+// The products of the rows that are stored as they came, with the weights as they came.
+HWY_NOINLINE void MultiplyOrdinarily(const Tile& tile, const PairedMatrix& b, float* products) {
+  Floats sums[kHeight][kVectors];
+  HWY_UNROLL(16)
+  for (int i = 0; i < kHeight * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kFloats);
   for (int64_t k = tile.first; k < tile.first + tile.depth; ++k) {
-    const Floats scaled = hn::Load(kFloats, tile.panel + (2 + PlaceOfRow(k, b.depth)) * kWidth + j);
-    const Floats weights = hn::Mul(hn::Mul(scaled, column_scales), hn::Set(kFloats, b.data[k]));
-    sum = hn::MulAdd(hn::Set(kFloats, tile.a[PlaceInTile(k) + r * kLanes]), weights, sum);
+    const float *const a = tile.a + PlaceInTile(k), *const scaled =
+                                                        tile.panel + (2 + PlaceOfRow(k, b.depth)) * kWidth;
+    HWY_UNROLL(2)
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats balanced =
+          hn::Mul(hn::Load(kFloats, scaled + v * kLanes), hn::Load(kFloats, tile.panel + v * kLanes));
+      const Floats weights = hn::Mul(balanced, hn::Set(kFloats, b.data[k]));
+      HWY_UNROLL(8)
+      for (int r = 0; r < kHeight; ++r)
+        sums[r][v] = Accumulate(Broadcast(a[r * kLanes]), weights, sums[r][v]);
+    }
   }
-  return sum;
+  HWY_UNROLL(16)
+  for (int i = 0; i < kHeight * kVectors; ++i) {
+    if (tile.a[i / kVectors] == kOrdinaryRow)
+      hn::Store(sums[i / kVectors][i % kVectors], kFloats, products + i * kLanes);
+  }
 }
 
 template <int kRows, class Visit>
@@ -163,17 +176,18 @@ HWY_NOINLINE bool MultiplyTile(const PairedGemm& gemm, const Tile& tile, float* 
 }
 
 // What MultiplyTile left undone, a vector at a time.
-HWY_NOINLINE void WriteIrregularTile(const PairedGemm& gemm, const Tile& tile, const float* products) {
+HWY_NOINLINE void WriteIrregularTile(const PairedGemm& gemm, const Tile& tile, float* products) {
+  if (std::count(tile.a, tile.a + tile.rows, kOrdinaryRow) > 0) MultiplyOrdinarily(tile, gemm.b, products);
   const GemmEpilogue& epilogue = gemm.epilogue;
   const Activation clamp = ClampOf(epilogue);
   for (int64_t r = 0; r < tile.rows; ++r) {
     ForEachVector(tile.columns, [&](int64_t j, int64_t lanes) HWY_ATTR {
       const int64_t row = tile.row + r, column = tile.column + j;
       const Floats bias = epilogue.bias ? LoadUpTo(epilogue.bias + column, lanes) : hn::Zero(kFloats);
-      const Floats scale = hn::Mul(Broadcast(tile.a[r]), hn::Load(kFloats, tile.panel + j));
-      Floats x = tile.a[r] == kOrdinaryRow
-                     ? hn::Add(MultiplyOrdinarily(tile, gemm.b, r, j), bias)
-                     : hn::MulAdd(hn::Load(kFloats, products + r * kWidth + j), scale, bias);
+      const Floats scale = tile.a[r] == kOrdinaryRow
+                               ? hn::Set(kFloats, 1.0f)
+                               : hn::Mul(Broadcast(tile.a[r]), hn::Load(kFloats, tile.panel + j));
+      Floats x = hn::MulAdd(hn::Load(kFloats, products + r * kWidth + j), scale, bias);
       if (epilogue.residual)
         x = hn::Add(x, LoadUpTo(epilogue.residual + row * epilogue.residual_stride + column, lanes));
       StoreUpTo(Within(kFloats, x, clamp.alpha, clamp.beta), gemm.c + row * gemm.c_stride + column, lanes);

@@ -59,13 +59,21 @@ HWY_NOINLINE inline void TransposeMatrix(const float* in, int64_t in_stride, int
     return TransposeByElements(in, in_stride, rows, columns, out, out_stride);
   // A block's 32 rows in and 32 rows out, two cache lines each, stay in L1. Tiles at the edges overlap.
   constexpr int64_t kBlock = 32;
+  const auto tile = [&](int64_t row, int64_t column) HWY_ATTR {
+    const int64_t r = HWY_MIN(row, rows - kTransposeRows), c = HWY_MIN(column, columns - 4);
+    TransposeTile(in + r * in_stride + c, in_stride, out + c * out_stride + r, out_stride);
+  };
   for (int64_t top = 0; top < rows; top += kBlock) {
     for (int64_t left = 0; left < columns; left += kBlock) {
-      for (int64_t row = top; row < HWY_MIN(top + kBlock, rows); row += kTransposeRows) {
-        const int64_t r = HWY_MIN(row, rows - kTransposeRows);
-        for (int64_t column = left; column < HWY_MIN(left + kBlock, columns); column += 4) {
-          const int64_t c = HWY_MIN(column, columns - 4);
-          TransposeTile(in + r * in_stride + c, in_stride, out + c * out_stride + r, out_stride);
+      const int64_t bottom = HWY_MIN(top + kBlock, rows), right = HWY_MIN(left + kBlock, columns);
+      // Rows far apart may share a set of the cache, so their lines are finished first.
+      if (out_stride > in_stride) {
+        for (int64_t column = left; column < right; column += 4) {
+          for (int64_t row = top; row < bottom; row += kTransposeRows) tile(row, column);
+        }
+      } else {
+        for (int64_t row = top; row < bottom; row += kTransposeRows) {
+          for (int64_t column = left; column < right; column += 4) tile(row, column);
         }
       }
     }

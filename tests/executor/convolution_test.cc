@@ -58,6 +58,55 @@ TEST_CASE("each kind of convolution has its kernel") {
   });
 }
 
+TEST_CASE("groups narrower than a vector keep to themselves, NaN included") {
+  for (const int group : {2, 4, 8}) {
+    for (const int channels : {16, 40}) {
+      const Model model =
+          ModelWithWeights(ModelOf(StrCat("float[2,", channels, ",5,17] x, float[", channels, ",", group,
+                                          ",3,3] w, float[", channels, "] wb"),
+                                   StrCat("c = Conv<group=", channels / group,
+                                          ", pads=[1,1,1,1]>(x, w, wb) s = Add(c, x) y = Relu(s)")));
+      std::vector<Datum> inputs = SampleInputs(model);
+      inputs[0].tensor.SetDouble(500, NAN);
+      CHECK_EQ(WithoutCopies(CheckPlans(model, inputs)), "grouped3x3+add+relu");
+    }
+  }
+}
+
+TEST_CASE("a few filters take dot products along the channels") {
+  CheckCases({
+      {"float[2,19,11,12] x, float[3,19,9,9] w, float[3] wb",
+       "c = Conv<pads=[4,4,4,4]>(x, w, wb) y = Relu(c)", "conv9x9+relu"},
+      {"float[1,32,700] x, float[1,32,7] w", "c = Conv(x, w) y = Tanh(c)", "conv1x7+tanh"},
+      {"float[1,1100,2,3] x, float[2,1100,1,1] w, float[1,2,2,3] r", "c = Conv(x, w) y = Add(c, r)",
+       "conv1x1+add"},
+  });
+}
+
+TEST_CASE("the phases of a transposed convolution with few filters are one product") {
+  CheckCases({
+      {"float[2,12,5,6] x, float[12,3,4,4] w, float[3] wb",
+       "y = ConvTranspose<strides=[2,2], pads=[1,1,1,1]>(x, w, wb)", "conv2x2"},
+      {"float[1,12,9] x, float[12,20,2] w", "y = ConvTranspose<strides=[2]>(x, w)", "conv1x1 conv1x1"},
+  });
+}
+
+TEST_CASE("LRN and windows in three dimensions are put together from other kernels") {
+  for (const char* body :
+       {"y = LRN<size=5, alpha=0.3>(x)", "y = LRN<size=2, alpha=0.3, beta=0.6, bias=2.0>(x)",
+        "y = Conv<group=2, pads=[1,0,1,2,1,0], strides=[2,1,2], dilations=[2,1,1]>(x, w, wb)",
+        "y = Conv<group=2, auto_pad=\"SAME_LOWER\">(x, w)",
+        "y = MaxPool<kernel_shape=[2,3,2], strides=[2,2,1], ceil_mode=1>(x)",
+        "y = AveragePool<kernel_shape=[3,3,2], pads=[1,1,0,1,0,1]>(x)",
+        "y = AveragePool<kernel_shape=[3,3,2], pads=[1,1,0,1,0,1], count_include_pad=1>(x)",
+        "y = GlobalAveragePool(x)", "y = GlobalMaxPool(x)"}) {
+    const std::string kernels =
+        CheckPlans(ModelOf("float[2,6,7,6,5] x, float[4,3,3,2,3] w, float[4] wb", body));
+    INFO(std::string(body), ": ", kernels);
+    CHECK_EQ(kernels.find("reference"), std::string::npos);
+  }
+}
+
 TEST_CASE("a convolution absorbs its neighbours") {
   const char* inputs =
       "float[2,12,5,5] x, float[12,12,1,1] w, float[12,1,3,3] wd, float[2,12,1,1] gate, float[12] wp, "

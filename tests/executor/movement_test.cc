@@ -53,6 +53,26 @@ TEST_CASE("Pad fills borders and corners in every mode") {
   });
 }
 
+TEST_CASE("a shuffle of the innermost axis moves whole vectors") {
+  for (const int groups : {2, 3}) {
+    Dims shuffled(58 * groups);
+    for (size_t i = 0; i < shuffled.size(); ++i) shuffled[i] = i % groups * 58 + i / groups;
+    const Model model = ModelOf(StrCat("(float[7,", shuffled.size(), "] x) => (y) { i = Constant<value_ints=",
+                                       ListText(shuffled), ">() y = Gather<axis=1>(x, i) }")
+                                    .c_str());
+    CHECK(CheckPlans(model, SampleInputs(model), 0) == "gather");
+  }
+}
+
+TEST_CASE("GatherElements and GatherND read operands as they lie") {
+  CheckSteps({
+      {"gatherelements", "(float[3,5,4] x, int64[2,5,9] i) => (y) { y = GatherElements<axis=-1>(x, i) }"},
+      {"gatherelements", "(int32[6,4] x, int32[7,5] i) => (y) { t = Transpose(x) y = GatherElements(t, i) }"},
+      {"gathernd", "(bool[4,5] x, int64[3,2,2] i) => (y) { y = GatherND(x, i) }"},
+      {"gathernd", "(float[4,5,6] x, int64[3,1] i) => (y) { y = GatherND(x, i) }"},
+  });
+}
+
 TEST_CASE("Gather takes any axis and checks its indices") {
   CheckSteps({
       {"gather", "(int64[2,3] i, float[4,7] w) => (y) { y = Gather(w, i) }"},

@@ -132,11 +132,11 @@ void CheckDepthwise(const Window& window, int64_t channels) {
   CheckEpilogues(sample, kTolerance,
                  [&](Target target, const GemmEpilogue& epilogue, std::vector<float>& out) {
                    const DepthwiseKernels& kernels = DepthwiseKernelsFor(target);
-                   std::vector<float> packed(kernels.packed_size(channels, window.Taps()));
-                   kernels.pack(sample.filter.data(), channels, window.Taps(), packed.data());
-                   kernels.convolve(sample.Images(out), packed.data(), epilogue, 1,
+                   std::vector<float> packed(kernels.packed_size(channels, 1, window.Taps()));
+                   kernels.pack(sample.filter.data(), channels, 1, window.Taps(), packed.data());
+                   kernels.convolve(sample.Images(out), 1, packed.data(), epilogue, 1,
                                     sample.kImages * window.height.output);
-                   kernels.convolve(sample.Images(out), packed.data(), epilogue, 0, 1);
+                   kernels.convolve(sample.Images(out), 1, packed.data(), epilogue, 0, 1);
                  });
 }
 

@@ -82,8 +82,13 @@ double RelativeError(const std::vector<float>& actual, const Operands& x) {
 }
 
 TEST_CASE("the paired product agrees with double at every edge of its tiles" * doctest::skip(!Paired())) {
-  for (const auto& [rows, depth, columns] :
-       {std::array{1, 47, 33}, {3, 48, 32}, {6, 49, 17}, {8, 96, 64}, {13, 130, 70}, {23, 191, 95}}) {
+  for (const auto& [rows, depth, columns] : {std::array{1, 47, 33},
+                                             {3, 48, 32},
+                                             {6, 49, 17},
+                                             {8, 96, 64},
+                                             {13, 130, 70},
+                                             {23, 191, 95},
+                                             {9, 1700, 40}}) {
     CAPTURE(depth);
     const Operands x(rows, depth, columns);
     CHECK(WorstError(PairedProduct(x), Exact(x), std::sqrt(depth)) < 2e-6);
@@ -95,7 +100,7 @@ TEST_CASE("the paired product agrees with double at every edge of its tiles" * d
 }
 
 TEST_CASE("the paired product applies its epilogue" * doctest::skip(!Paired())) {
-  const Operands x(11, 100, 41);
+  const Operands x(11, 1700, 41);  // Deep enough for three passes.
   const std::vector<float> bias = NormalSamples(41, 3), residual = NormalSamples(11 * 41, 4),
                            gate = NormalSamples(11 * 41, 5);
   for (const Activation activation : {Activation::Relu(), Activation::Silu()}) {
@@ -111,7 +116,7 @@ TEST_CASE("the paired product applies its epilogue" * doctest::skip(!Paired())) 
                                    .activation = activation,
                                    .gate = gate.data(),
                                    .gate_stride = 41};
-    CHECK(WorstError(PairedProduct(x, x.Weights(), epilogue).value(), expected, 10) < 5e-6);
+    CHECK(WorstError(PairedProduct(x, x.Weights(), epilogue).value(), expected, std::sqrt(x.depth)) < 5e-6);
   }
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "kernels/depthwise.h"
 #include "support/integers.h"
 #include "support/text.h"
 
@@ -38,6 +39,7 @@ Epilogue::Epilogue(Lowering& lowering, const Convolution& convolution)
     : constants_{
           .activation = convolution.activation, .scale = convolution.scale, .shift = convolution.shift} {
   if (convolution.bias != nullptr) bias_ = lowering.ReadDense(*convolution.bias);
+  if (convolution.made_bias) bias_ = lowering.ReadConstant(convolution.made_bias);
   if (convolution.residual != nullptr) residual_ = ReadPixels(lowering, *convolution.residual);
   if (convolution.addend != nullptr) addend_ = ReadPixels(lowering, *convolution.addend);
 }
@@ -52,10 +54,13 @@ kernels::GemmEpilogue Epilogue::From(int64_t pixel, int64_t filter) const {
   return epilogue.From(pixel, filter);
 }
 
-std::vector<Algorithm> AlgorithmsFor(const Convolution& convolution) {
+std::vector<Algorithm> AlgorithmsFor(const Convolution& convolution, kernels::Target target) {
   const LayerShape& shape = convolution.shape;
-  if (convolution.groups > 1 && convolution.groups == shape.channels && shape.filters == shape.channels) {
-    return {Algorithm::kDepthwise};
+  if (convolution.groups > 1 && shape.filters == shape.channels) {
+    const int64_t group = shape.channels / convolution.groups;
+    if (group == 1) return {Algorithm::kDepthwise};
+    const int64_t lanes = kernels::DepthwiseKernelsFor(target).lanes;
+    if (group < lanes && lanes % group == 0) return {Algorithm::kDepthwise, Algorithm::kGemm};
   }
   if (!FitsWinograd(convolution)) return {Algorithm::kGemm};
   std::vector<Algorithm> algorithms = {Algorithm::kGemm, Algorithm::kWinograd2, Algorithm::kWinograd4};
@@ -66,7 +71,7 @@ std::vector<Algorithm> AlgorithmsFor(const Convolution& convolution) {
 
 Algorithm ChooseAlgorithm(Lowering& lowering, const Convolution& convolution) {
   constexpr const char* kNames[] = {"gemm", "depthwise", "winograd 2x2", "winograd 4x4"};
-  const std::vector<Algorithm> algorithms = AlgorithmsFor(convolution);
+  const std::vector<Algorithm> algorithms = AlgorithmsFor(convolution, lowering.target());
   if (algorithms.size() == 1) return algorithms.front();
   std::vector<std::string> names;
   for (Algorithm algorithm : algorithms) names.emplace_back(kNames[static_cast<int>(algorithm)]);

@@ -29,6 +29,7 @@ struct Convolution {
   Tensor weights;                           // [filter][channel of its group][tap]
   const Value* computed_weights = nullptr;  // In place of `weights` when they are no constant.
   const Value* bias = nullptr;
+  Tensor made_bias;  // In place of `bias`: one that is no value of the graph.
   const Value* residual = nullptr;
   kernels::Activation activation;
   float scale = 1, shift = 0;
@@ -63,7 +64,7 @@ enum class Algorithm { kGemm, kDepthwise, kWinograd2, kWinograd4 };
 
 // Those that can compute the convolution, the fastest by estimate first. Threads play no part, since the
 // algorithms round differently.
-std::vector<Algorithm> AlgorithmsFor(const Convolution& convolution);
+std::vector<Algorithm> AlgorithmsFor(const Convolution& convolution, kernels::Target target);
 
 // Offers the algorithms to tuning, and packs the weights for the one chosen.
 Algorithm ChooseAlgorithm(Lowering& lowering, const Convolution& convolution);

@@ -7,13 +7,26 @@
 namespace graphweld {
 namespace {
 
+// Narrower vectors that the channels fill beat wide ones that need masks.
+const kernels::DepthwiseKernels& KernelsFor(kernels::Target widest, int64_t channels) {
+  const kernels::DepthwiseKernels* chosen = &kernels::DepthwiseKernelsFor(widest);
+  for (const kernels::Target target : kernels::SupportedTargets()) {
+    const kernels::DepthwiseKernels& narrower = kernels::DepthwiseKernelsFor(target);
+    if (target <= widest && narrower.lanes <= channels) chosen = &narrower;
+  }
+  return *chosen;
+}
+
 class DepthwiseLayer : public Layer {
  public:
   DepthwiseLayer(Lowering& lowering, const Convolution& convolution)
-      : Layer(convolution.shape, convolution.Name("depthwise")),
-        kernels_(kernels::DepthwiseKernelsFor(lowering.target())),
+      : Layer(convolution.shape,
+              convolution.Name(convolution.groups == convolution.shape.channels ? "depthwise" : "grouped")),
+        kernels_(KernelsFor(lowering.target(), shape().channels)),
+        group_(shape().channels / convolution.groups),
         epilogue_(lowering, convolution),
-        packed_(lowering.AllocateWeights(kernels_.packed_size(shape().channels, shape().window.Taps()))) {
+        packed_(
+            lowering.AllocateWeights(kernels_.packed_size(shape().channels, group_, shape().window.Taps()))) {
     if (convolution.computed_weights == nullptr) {
       Pack(convolution.weights.values<float>().data());
     } else {
@@ -34,21 +47,23 @@ class DepthwiseLayer : public Layer {
       part.channels = (end == units ? images.channels : end * kUnit) - first;
       part.input += first;
       part.output += first;
-      kernels_.convolve(part, packed_ + first * images.window.Taps(), epilogue_.From(0, first), 0, rows);
+      kernels_.convolve(part, group_, packed_ + first * group_ * images.window.Taps(),
+                        epilogue_.From(0, first), 0, rows);
     });
   }
 
   void RunBand(const Band& band, int) const override {
-    kernels_.convolve(band.images, packed_, epilogue_.From(FirstPixel(band)), 0,
+    kernels_.convolve(band.images, group_, packed_, epilogue_.From(FirstPixel(band)), 0,
                       band.images.window.height.output);
   }
 
  private:
   void Pack(const float* weights) const {
-    kernels_.pack(weights, shape().channels, shape().window.Taps(), packed_);
+    kernels_.pack(weights, shape().channels, group_, shape().window.Taps(), packed_);
   }
 
   const kernels::DepthwiseKernels& kernels_;
+  int64_t group_;  // Its channels.
   Epilogue epilogue_;
   float* packed_;
 };

@@ -65,9 +65,12 @@ class GemmLayer : public Layer {
         depth_(shape().window.Taps() * shape().channels / groups_),
         columns_(shape().filters / groups_) {
     if (scaling_.gate != nullptr) gate_ = lowering.ReadDense(*scaling_.gate);
+    // A column costs a sum across the lanes, which only a deep product repays.
+    few_ = groups_ == 1 && !scaling_ && columns_ <= kernels_.panel_width / 8 && depth_ >= 24 * columns_ &&
+           shape().channels >= 8;
     PrepareWeights(lowering, convolution);
     constexpr kernels::GemmBlocking kBlockings[] = {{}, {256, 64}, {1024, 256}, {256, 512}};
-    if (!paired_ && depth_ * columns_ > 16 << 10) {
+    if (!paired_ && !few_ && depth_ * columns_ > 16 << 10) {
       blocking_ = kBlockings[lowering.Choose(StrCat("conv blocks ", shape().ToString(), " g", groups_),
                                              {"default", "small", "deep", "wide"})];
     }
@@ -122,6 +125,7 @@ class GemmLayer : public Layer {
 
   // From [filter][tap][channel].
   void Pack(const float* filters) const {
+    if (few_) return void(std::copy_n(filters, columns_ * depth_, packed_));
     for (int64_t group = 0; group < groups_; ++group) {
       kernels_.pack({filters + group * columns_ * depth_, depth_, columns_, 1, depth_}, PackedGroup(group));
     }
@@ -163,7 +167,8 @@ class GemmLayer : public Layer {
 
   void Multiply(const kernels::Gemm& gemm, const kernels::Window& window, const OutputBlock& block,
                 int worker) const {
-    paired_ ? paired_->Convolve(gemm, window, block, worker) : kernels_.convolve(gemm, window, block);
+    if (paired_) return paired_->Convolve(gemm, window, block, worker);
+    (few_ ? kernels_.convolve_few : kernels_.convolve)(gemm, window, block);
   }
 
   const kernels::GemmKernels& kernels_;
@@ -171,8 +176,9 @@ class GemmLayer : public Layer {
   InputScaling scaling_;
   View gate_;
   int64_t groups_;
-  int64_t depth_;    // Of one group,
-  int64_t columns_;  // as are these.
+  int64_t depth_;     // Of one group,
+  int64_t columns_;   // as are these.
+  bool few_ = false;  // Whether it takes `convolve_few`.
   float* packed_ = nullptr;
   std::optional<PairedProduct> paired_;
   kernels::GemmBlocking blocking_;

@@ -2,6 +2,8 @@
 // taps. So each phase is an ordinary convolution with those taps reversed, and no multiplication is spent on
 // a gap.
 #include <numeric>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "executor/conv/convolution.h"
@@ -12,9 +14,13 @@
 namespace graphweld {
 namespace {
 
+// Fewer leave much of a register tile empty, so then all phases are computed together.
+constexpr int64_t kFewFilters = 16;
+
 // The outputs first, first + stride, ... of an axis.
 struct Phase {
   int64_t first = 0;
+  int64_t stride = 1;
   kernels::WindowAxis window;
   std::vector<int64_t> taps;  // Of the ConvTranspose, in the window's order.
 };
@@ -24,7 +30,7 @@ struct Phase {
 std::vector<Phase> PhasesOf(const SlidingAxis& axis) {
   std::vector<Phase> phases;
   for (int64_t first = 0; first < std::min(axis.stride, axis.output); ++first) {
-    Phase phase = {.first = first};
+    Phase phase = {.first = first, .stride = axis.stride};
     for (int64_t tap = axis.taps - 1; tap >= 0; --tap) {
       if ((first + axis.pad_before - tap * axis.dilation) % axis.stride == 0) phase.taps.push_back(tap);
     }
@@ -41,15 +47,24 @@ std::vector<Phase> PhasesOf(const SlidingAxis& axis) {
   return phases;
 }
 
-// A phase's weights, as Conv has them, from [channel][filter of its group][y][x].
-Tensor WeightsOf(const Convolution& whole, const Phase& down, const Phase& across) {
+// The window that covers those of all phases, if they differ only in where they begin and end.
+std::optional<kernels::WindowAxis> CommonWindow(const std::vector<Phase>& phases) {
+  kernels::WindowAxis common = phases.front().window;
+  for (const Phase& phase : phases) {
+    if (std::ssize(phase.taps) != common.taps) return {};
+    common.pad = std::max(common.pad, phase.window.pad);
+  }
+  for (const Phase& phase : phases)
+    common.output = std::max(common.output, common.pad - phase.window.pad + phase.window.output);
+  return common;
+}
+
+// Writes a phase's weights, as Conv has them, from [channel][filter of its group][y][x]. Returns their end.
+float* WriteWeights(const Convolution& whole, const Phase& down, const Phase& across, float* to) {
   const int64_t channels = whole.shape.channels / whole.groups, filters = whole.shape.filters / whole.groups;
   const int64_t width = whole.weights.dims().back(),
                 taps = whole.weights.size() / (whole.shape.channels * filters);
-  Tensor weights(ElementType::kFloat32,
-                 {whole.shape.filters, channels, down.window.taps, across.window.taps});
   const float* from = whole.weights.values<float>().data();
-  float* to = weights.mutable_values<float>().data();
   for (int64_t filter = 0; filter < whole.shape.filters; ++filter) {
     for (int64_t c = 0; c < channels; ++c) {
       const float* kernel = from + ((filter / filters * channels + c) * filters + filter % filters) * taps;
@@ -58,16 +73,57 @@ Tensor WeightsOf(const Convolution& whole, const Phase& down, const Phase& acros
       }
     }
   }
-  return weights;
+  return to;
 }
 
-// `output` is the phase's part of the result, with four axes.
-void EmitPhase(Lowering& lowering, const Convolution& phase, const Pixels& input, const View& output) {
-  const LayerPointer layer = MakeLayer(lowering, phase, ChooseAlgorithm(lowering, phase));
-  if (output.RowStride(ChannelsLast(4))) return EmitLayer(lowering, layer, input, Pixels(output));
-  const Pixels dense = TemporaryOutput(lowering, phase.shape);
+// One convolution in `window` whose filters are those of the phases, one after another.
+Convolution ConvolutionOf(const Convolution& whole, std::span<const Phase> rows,
+                          std::span<const Phase> columns, const kernels::Window& window) {
+  Convolution part = whole;
+  part.shape.window = window;
+  part.shape.filters *= std::ssize(rows) * std::ssize(columns);
+  part.weights = Tensor(ElementType::kFloat32, {part.shape.filters, whole.shape.channels / whole.groups,
+                                                window.height.taps, window.width.taps});
+  float* to = part.weights.mutable_values<float>().data();
+  for (const Phase& down : rows) {
+    for (const Phase& across : columns) to = WriteWeights(whole, down, across, to);
+  }
+  if (whole.bias != nullptr && part.shape.filters > whole.shape.filters) {
+    std::vector<double> repeated(part.shape.filters);
+    for (size_t i = 0; i < repeated.size(); ++i)
+      repeated[i] = whole.bias->constant.DoubleAt(i % whole.shape.filters);
+    part.bias = nullptr;
+    part.made_bias = Tensor::FromDoubles(ElementType::kFloat32, {part.shape.filters}, repeated);
+  }
+  return part;
+}
+
+// A phase's part of the result, which has four axes.
+View PartOf(const View& output, const Phase& down, const Phase& across) {
+  return output.Sliced(2, down.first, down.window.output, down.stride)
+      .Sliced(3, across.first, across.window.output, across.stride);
+}
+
+void EmitPhases(Lowering& lowering, const Convolution& whole, std::span<const Phase> rows,
+                std::span<const Phase> columns, const kernels::Window& window, const Pixels& input,
+                const View& output) {
+  const Convolution convolution = ConvolutionOf(whole, rows, columns, window);
+  const LayerPointer layer = MakeLayer(lowering, convolution, ChooseAlgorithm(lowering, convolution));
+  if (const View part = PartOf(output, rows.front(), columns.front());
+      rows.size() * columns.size() == 1 && part.RowStride(ChannelsLast(4))) {
+    return EmitLayer(lowering, layer, input, Pixels(part));
+  }
+  const Pixels dense = TemporaryOutput(lowering, convolution.shape);
   EmitLayer(lowering, layer, input, dense);
-  lowering.EmitCopy(dense.view, output);
+  int64_t index = 0;
+  for (const Phase& down : rows) {
+    for (const Phase& across : columns) {
+      lowering.EmitCopy(dense.view.Sliced(1, index++ * whole.shape.filters, whole.shape.filters)
+                            .Sliced(2, window.height.pad - down.window.pad, down.window.output)
+                            .Sliced(3, window.width.pad - across.window.pad, across.window.output),
+                        PartOf(output, down, across));
+    }
+  }
 }
 
 }  // namespace
@@ -92,14 +148,15 @@ bool LowerConvTranspose(Lowering& lowering, const Node& node) {
   const View output = WritePixels(lowering, *whole.result)
                           .view.Reshaped({dims[0], whole.shape.filters, height.output, width.output})
                           .value();
-  for (const Phase& down : rows) {
-    for (const Phase& across : columns) {
-      Convolution phase = whole;
-      phase.shape.window = {down.window, across.window};
-      phase.weights = WeightsOf(whole, down, across);
-      EmitPhase(lowering, phase, input,
-                output.Sliced(2, down.first, down.window.output, height.stride)
-                    .Sliced(3, across.first, across.window.output, width.stride));
+  const std::optional<kernels::WindowAxis> common_height = CommonWindow(rows),
+                                           common_width = CommonWindow(columns);
+  if (common_height && common_width && whole.groups == 1 && whole.shape.filters < kFewFilters &&
+      (whole.bias == nullptr || whole.bias->is_constant())) {
+    EmitPhases(lowering, whole, rows, columns, {*common_height, *common_width}, input, output);
+  } else {
+    for (const Phase& down : rows) {
+      for (const Phase& across : columns)
+        EmitPhases(lowering, whole, {&down, 1}, {&across, 1}, {down.window, across.window}, input, output);
     }
   }
   whole.weights.ReleasePages();

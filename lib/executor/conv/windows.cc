@@ -50,7 +50,7 @@ class Chain {
     const std::optional<Convolution> convolution = MatchConvolution(lowering_, *reader);
     if (!convolution || convolution->input != result_ || !Joins(*convolution)) return false;
     Absorb(*convolution);
-    Add(*convolution, AlgorithmsFor(*convolution).front());
+    Add(*convolution, AlgorithmsFor(*convolution, lowering_.target()).front());
     return true;
   }
 
@@ -70,7 +70,7 @@ class Chain {
 
   bool Joins(const Convolution& convolution) const {
     return convolution.weights && WeightsFit(convolution.weights.byte_size()) &&
-           RunsInBands(AlgorithmsFor(convolution).front()) &&
+           RunsInBands(AlgorithmsFor(convolution, lowering_.target()).front()) &&
            convolution.shape.window.height.output >= 2 * lowering_.threads();
   }
 

@@ -9,6 +9,7 @@
 namespace graphweld {
 
 bool LowerSoftmax(Lowering& lowering, const Node& node) {
+  constexpr int64_t kShortRow = 24;
   const bool logarithm = node.Is("LogSoftmax");
   if ((!logarithm && !node.Is("Softmax")) || !IsFloat32(node.input(0))) return false;
   const Value& x = *node.input(0);
@@ -17,7 +18,12 @@ bool LowerSoftmax(Lowering& lowering, const Node& node) {
   // Before opset 13, all the axes from `axis` on count as one.
   std::fill(chosen.begin() + axis, node.opset < 13 ? chosen.end() : chosen.begin() + axis + 1, true);
 
-  const AxisRun run = RunOfAxes(lowering, x, chosen);
+  AxisRun run = RunOfAxes(lowering, x, chosen);
+  // Many short rows, such as the classes of each pixel, are transposed to give each a lane.
+  if (run.inner == 1 && run.length < kShortRow && run.outer >= 4 * kShortRow) {
+    std::ranges::stable_partition(run.order, [&](int each) { return chosen[each]; });
+    std::swap(run.inner, run.outer);
+  }
   const View in = lowering.Read(x, run.order), out = lowering.Write(*node.output(), run.order);
   const kernels::NormalizationKernels* kernels = &kernels::NormalizationKernelsFor(lowering.target());
   lowering.Emit(logarithm ? "logsoftmax" : "softmax", [=](ThreadPool& pool) {

@@ -1,0 +1,160 @@
+#include "executor/decomposition.h"
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "executor/lowering.h"
+#include "graph/traversal.h"
+#include "ops/nn/window.h"
+#include "ops/op.h"
+#include "rewrite/rewriter.h"
+
+namespace graphweld {
+namespace {
+
+constexpr int64_t kWidestLrn = 16;
+
+Value* Transposed(Builder& builder, Value* value, const Dims& permutation) {
+  return builder.Make("Transpose", {value}, {{"perm", IntList(permutation)}});
+}
+
+Value* Reshaped(Builder& builder, Value* value, const Dims& dims) {
+  return builder.ReshapeTo(value, ToShape(dims));
+}
+
+Value* Padded(Builder& builder, Value* value, int axis, int64_t before, int64_t after) {
+  if (before == 0 && after == 0) return value;
+  Dims pads(2 * value->type.rank());
+  pads[axis] = before;
+  pads[axis + value->type.rank()] = after;
+  return builder.Make("Pad", {value}, {{"pads", IntList(pads)}});
+}
+
+// y = x * (bias + alpha / size * the sum of the squares of the neighbouring channels)^-beta
+Value* LrnAsElementwise(Builder& builder, const Node& node) {
+  const Op op(node);
+  Value* x = node.inputs[0];
+  const int64_t size = op.Int("size"), channels = DimsOf(*x)[1];
+  if (size < 1 || size > kWidestLrn) throw Refusal{"the window is too wide"};
+  const auto scalar = [&](double value) {
+    return builder.Constant(Tensor::Scalar(ElementType::kFloat32, value));
+  };
+  Value* squares = Padded(builder, builder.Make("Mul", {x, x}), 1, (size - 1) / 2, size / 2);
+  std::vector<Value*> neighbours(size);
+  for (int64_t i = 0; i < size; ++i) {
+    neighbours[i] =
+        builder.Make("Slice", {squares},
+                     {{"starts", IntList({i})}, {"ends", IntList({i + channels})}, {"axes", IntList({1})}});
+  }
+  Value* mean = builder.Make(
+      "Mul", {builder.Make("Sum", neighbours), scalar(op.Float("alpha") / static_cast<double>(size))});
+  Value* base = builder.Make("Add", {mean, scalar(op.Float("bias"))});
+  if (op.Float("beta") != 0.75)
+    return builder.Make("Div", {x, builder.Make("Pow", {base, scalar(op.Float("beta"))})});
+  Value* root = builder.Make("Sqrt", {base});
+  return builder.Make("Div", {x, builder.Make("Mul", {root, builder.Make("Sqrt", {root})})});
+}
+
+// The node's attributes for a window of two axes.
+std::vector<Attribute> AttributesFor(const Node& node, const SlidingAxis& height, const SlidingAxis& width) {
+  std::vector<Attribute> attributes = {
+      {"kernel_shape", IntList({height.taps, width.taps})},
+      {"strides", IntList({height.stride, width.stride})},
+      {"pads", IntList({height.pad_before, width.pad_before, height.pad_after, width.pad_after})}};
+  if (height.dilation * width.dilation > 1)
+    attributes.push_back({"dilations", IntList({height.dilation, width.dilation})});
+  std::ranges::copy_if(node.attributes, std::back_inserter(attributes), [](const Attribute& each) {
+    return each.name == "group" || each.name == "ceil_mode" || each.name == "count_include_pad";
+  });
+  return attributes;
+}
+
+// [N * D, C, H, W] as [N, C, D, H, W].
+Value* AsVolumes(Builder& builder, Value* images, int64_t batch) {
+  const Dims dims = DimsOf(*images);
+  return Transposed(builder, Reshaped(builder, images, {batch, dims[0] / batch, dims[1], dims[2], dims[3]}),
+                    {0, 2, 1, 3, 4});
+}
+
+// Each plane of the output is a convolution of an image whose channels are the planes that its window covers.
+Value* ConvolutionByPlanes(Builder& builder, const Node& node) {
+  const Dims x = DimsOf(*node.input(0)), w = DimsOf(*node.input(1));
+  const SlidingWindow window = WindowOf(Op(node), x, w);
+  const SlidingAxis& depth = window[0];
+  const int64_t groups = Op(node).Int("group");
+  std::vector<Value*> planes;
+  Value* padded = Padded(builder, Transposed(builder, node.inputs[0], {0, 2, 3, 4, 1}), 1, depth.pad_before,
+                         depth.pad_after);
+  for (int64_t tap = 0; tap < depth.taps; ++tap) {
+    const int64_t first = tap * depth.dilation, end = first + (depth.output - 1) * depth.stride + 1;
+    Dims positions;
+    for (int64_t position = first; position < end; position += depth.stride) positions.push_back(position);
+    Value* taken = builder.Make("Gather", {padded, builder.Ints(positions)}, {{"axis", int64_t{1}}});
+    planes.push_back(Reshaped(builder, taken, {x[0], depth.output, x[3] * x[4], groups, w[1]}));
+  }
+  Value* stacked = builder.Make("Concat", planes, {{"axis", int64_t{4}}});
+  std::vector<Value*> inputs = node.inputs;
+  inputs[0] =
+      Transposed(builder, Reshaped(builder, stacked, {x[0] * depth.output, x[3], x[4], x[1] * depth.taps}),
+                 {0, 3, 1, 2});
+  inputs[1] =
+      Reshaped(builder, Transposed(builder, inputs[1], {0, 2, 1, 3, 4}), {w[0], w[1] * w[2], w[3], w[4]});
+  return AsVolumes(builder, builder.Make("Conv", inputs, AttributesFor(node, window[1], window[2])), x[0]);
+}
+
+// Within each plane, and then across the planes.
+Value* PoolByPlanes(Builder& builder, const Node& node) {
+  const Dims x = DimsOf(*node.input(0)), y = DimsOf(*node.output());
+  const SlidingWindow window = WindowOf(Op(node), x);
+  Value* images = Reshaped(builder, Transposed(builder, node.inputs[0], {0, 2, 1, 3, 4}),
+                           {x[0] * x[2], x[1], x[3], x[4]});
+  Value* pooled =
+      AsVolumes(builder, builder.Make(node.op, {images}, AttributesFor(node, window[1], window[2])), x[0]);
+  if (pooled->type.StaticSize() != y[0] * y[1] * x[2] * y[3] * y[4])
+    throw Refusal{"the planes are rounded otherwise"};
+  Value* columns = Reshaped(builder, pooled, {x[0], x[1], x[2], y[3] * y[4]});
+  Value* result = builder.Make(node.op, {columns}, AttributesFor(node, window[0], {}));
+  if (result->type.StaticSize() != node.output()->type.StaticSize())
+    throw Refusal{"the depth is rounded otherwise"};
+  return Reshaped(builder, result, y);
+}
+
+Value* GlobalPoolOfOneAxis(Builder& builder, const Node& node) {
+  const Dims x = DimsOf(*node.input(0));
+  Value* sequence = Reshaped(builder, node.inputs[0], {x[0], x[1], x[2] * x[3] * x[4]});
+  return Reshaped(builder, builder.Make(node.op, {sequence}), DimsOf(*node.output()));
+}
+
+using Decomposition = Value* (*)(Builder&, const Node&);
+
+Decomposition DecompositionOf(const Node& node) {
+  const auto is_static = [](const Value* value) {
+    return !value || value->type.StaticSize().value_or(0) > 0;
+  };
+  if (!IsFloat32(node.input(0)) || node.outputs.size() != 1 || !is_static(node.output()) ||
+      !std::ranges::all_of(node.inputs, is_static)) {
+    return nullptr;
+  }
+  const int rank = node.input(0)->type.rank();
+  if (node.Is("LRN") && rank >= 2) return LrnAsElementwise;
+  if (rank != 5) return nullptr;
+  if (node.Is("Conv")) return ConvolutionByPlanes;
+  if (node.Is("MaxPool") || node.Is("AveragePool")) return PoolByPlanes;
+  return node.Is("GlobalAveragePool") || node.Is("GlobalMaxPool") ? GlobalPoolOfOneAxis : nullptr;
+}
+
+}  // namespace
+
+void Decompose(Model& model) {
+  Rewriter rewriter(model);
+  for (Node* node : SortedNodes(model.graph())) {
+    const Decomposition decomposition = node->alive && node->output() ? DecompositionOf(*node) : nullptr;
+    if (!decomposition) continue;
+    rewriter.Apply("decompose", *node, [&](Builder& builder) {
+      builder.Replace(*node->outputs[0], decomposition(builder, *node));
+    });
+  }
+}
+
+}  // namespace graphweld
