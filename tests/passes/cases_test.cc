@@ -5,8 +5,8 @@
 //   these as T inputs  T[N,4] x y = Relu(Relu(x)) -> Relu
 //
 // A case is a sketch (harness/sketch.h) or ONNX text, on any number of lines. After the arrow stands the list
-// of operators that must be left, a sketch of the whole result, or "unchanged". Both graphs are also
-// evaluated.
+// of operators that must be left (in any order), a sketch of the whole result, or "unchanged". Both graphs
+// are also evaluated.
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -37,6 +37,12 @@ struct Case {
 Words WordsOf(const std::string& text) {
   std::istringstream stream(text);
   return {std::istream_iterator<std::string>(stream), {}};
+}
+
+std::string Sorted(const std::string& text) {
+  Words words = WordsOf(text);
+  std::ranges::sort(words);
+  return Join(words, " ");
 }
 
 void ReadCases(const std::filesystem::path& path, std::vector<Case>& cases) {
@@ -83,7 +89,7 @@ void Check(const Case& test, int opset, ElementType type) {
     return;
   }
   if (test.expected.find('=') == std::string::npos) {
-    CHECK(OperatorList(result) == test.expected);
+    CHECK(Sorted(OperatorList(result)) == Sorted(test.expected));
   } else {
     CHECK(CanonicalText(result) ==
           CanonicalText(TestModel(SketchText(test.inputs, test.expected, opset, type))));

@@ -259,8 +259,13 @@ Node* SoleRotationOf(const Value& x, Rotation& rotation) {
 Value* RotatedOperand(const Node& node) {
   if (node.Is("RotaryEmbedding")) return node.input(0)->SoleUser() ? node.input(0) : nullptr;
   const std::optional<Rotation> rotation = node.Is("Add") ? FindRotation(node) : std::nullopt;
-  Rotation sole;
-  return rotation && SoleRotationOf(*rotation->x, sole) == &node ? rotation->x : nullptr;
+  if (!rotation || rotation->interleaved || rotation->x->uses.size() != 2) return nullptr;
+  const Node& joint = *rotation->nodes[2];
+  const Node* halves = joint.input(1)->ProducedBy("Split");
+  const bool alone =
+      halves && halves->outputs.size() == 2 && joint.input(0)->SoleUser() &&
+      std::ranges::all_of(halves->outputs, [](const Value* half) { return half && half->SoleUser(); });
+  return alone ? rotation->x : nullptr;
 }
 
 std::optional<Recognition> RecognizeRotary(const Model&, Node& root) {
