@@ -20,6 +20,7 @@ dependencies:
   - python=3.11
   - onnx=1.22
   - onnxruntime=1.26=*cpu
+  - distributed
   - jsonschema
   - pytest
   - ruff

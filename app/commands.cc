@@ -8,6 +8,11 @@ std::span<const Command> AllCommands() {
   // clang-format off
   static const std::vector<Command> commands = {
       OptimizeCommand(),
+      VerifyCommand(),
+      CompareCommand(),
+      BatchCommand(),
+      MergeCommand(),
+      InspectCommand(),
       ConvertCommand(),
       RunCommand(),
       BenchCommand(),
@@ -15,6 +20,7 @@ std::span<const Command> AllCommands() {
       AnalyzeCommand(),
       PassesCommand(),
       TargetsCommand(),
+      CompletionCommand(),
   };
   // clang-format on
   return commands;

@@ -7,6 +7,12 @@ namespace graphweld {
 
 Command OptimizeCommand();
 
+Command VerifyCommand();
+Command CompareCommand();
+Command BatchCommand();
+Command MergeCommand();
+Command InspectCommand();
+Command CompletionCommand();
 Command ConvertCommand();
 Command RunCommand();
 Command BenchCommand();

@@ -1,35 +1,14 @@
 #include <csignal>
 #include <cstdio>
 #include <exception>
-#include <new>
 #include <string_view>
 
+#include "jobs/failure.h"
 #include "parser.h"
 #include "report/terminal.h"
-#include "support/error.h"
 
 namespace graphweld {
 namespace {
-
-int ExitStatusOf(ErrorKind kind) {
-  switch (kind) {
-    case ErrorKind::kUsage:
-      return 2;
-    case ErrorKind::kInput:
-    case ErrorKind::kUnsupported:
-    case ErrorKind::kLimit:
-      return 3;
-    case ErrorKind::kOutput:
-    case ErrorKind::kInternal:
-      break;
-  }
-  return 4;
-}
-
-int Failure(ErrorKind kind, std::string_view message) {
-  PrintError(message);
-  return ExitStatusOf(kind);
-}
 
 int Main(int argc, char** argv) {
   // A closed pipe and a limit on file size become failed writes, which are reported like any other.
@@ -37,12 +16,10 @@ int Main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);
   try {
     return ParseCommandLine({argv + 1, argv + argc})();
-  } catch (const Error& error) {
-    return Failure(error.kind(), error.what());
-  } catch (const std::bad_alloc&) {
-    return Failure(ErrorKind::kLimit, "out of memory\nTry smaller test shapes, or a lower --memory-budget.");
   } catch (const std::exception& error) {
-    return Failure(ErrorKind::kInternal, StrCat("internal error: ", error.what()));
+    const Failure failure = FailureOf(error);
+    PrintError(failure.message);
+    return failure.exit_status;
   }
 }
 

@@ -66,6 +66,7 @@ Action Define(Flags& flags) {
   flags.Switch("--force", arguments->force, "Replace an existing OUT");
   AddOptimizeFlags(flags, job);
   AddOutputFlags(flags, job.report);
+  flags.Text("--html", "FILE", job.html_file, "Write the report as one self-contained page");
   return [arguments] { return Run(*arguments); };
 }
 

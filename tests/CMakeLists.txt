@@ -9,6 +9,12 @@ target_compile_options(test_main PUBLIC -O0) # The time goes into compiling test
 add_library(rewrite_check STATIC harness/rewrite_check.cc harness/sketch.cc)
 target_link_libraries(rewrite_check PUBLIC test_main graphweld_passes graphweld_formats)
 
+graphweld_precompile(test_headers)
+target_compile_options(test_headers PRIVATE -O0)
+graphweld_reuse(rewrite_check test_headers)
+
+add_custom_target(unit_tests)
+
 # graphweld_test(FOLDER DEPENDENCY...): the sources below tests/FOLDER as the program FOLDER_test.
 # Tests run in the project's root.
 function(graphweld_test folder)
@@ -18,6 +24,8 @@ function(graphweld_test folder)
   endif()
   add_executable(${folder}_test ${sources})
   target_link_libraries(${folder}_test PRIVATE test_main graphweld_${folder} ${ARGN})
+  graphweld_reuse(${folder}_test test_headers)
+  add_dependencies(unit_tests ${folder}_test)
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${folder} PROPERTIES LABELS unit)
 endfunction()

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <unordered_set>
 
+#include "formats/dot.h"
 #include "formats/external_data.h"
 #include "formats/foreign_file.h"
 #include "formats/model_format.h"
@@ -123,12 +124,14 @@ Model ParseModelText(const std::string& text) { return ValidatedModel(ParseTextM
 std::string ModelText(const Model& model) { return PrintTextModel(ExportModel(model)); }
 
 int64_t SaveModel(const Model& model, const std::string& path, const SaveOptions& options) {
+  if (IsDotFile(path)) return SaveDot(model, path);
   return WriteMessage(ExportModel(model), path, options);
 }
 
 int64_t ConvertModel(const std::string& source, const std::string& path, bool external_data) {
   ModelMessage message = ReadMessage(source);
   const Model model = NamingFile(source, [&] { return ValidatedModel(message.Clone()); });
+  if (IsDotFile(path)) return SaveDot(model, path);
   return WriteMessage(NeedsRepair(message.proto()) ? ExportModel(model) : std::move(message), path,
                       {external_data, source});
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "formats/model_file.h"
-#include "kernels/peak.h"
 #include "report/terminal.h"
 #include "report/trace.h"
 #include "support/files.h"
@@ -19,8 +18,8 @@ Inputs InputsByName(const Model& first, const Inputs& inputs, const Model& other
   Inputs matched;
   for (const Value* input : other.graph().inputs) {
     const auto found = std::ranges::find(given, input->name, &Value::name);
-    Require(found != given.end() || input->default_value, path, ": the first model has no input ", input->name,
-            "\nTwo models are timed on the same inputs; time these one at a time.");
+    Require(found != given.end() || input->default_value, path, ": the first model has no input ",
+            input->name, "\nTwo models are timed on the same inputs; time these one at a time.");
     matched.push_back(found == given.end() ? Datum() : inputs[found - given.begin()]);
   }
   return matched;
@@ -47,7 +46,8 @@ Report Bench(const BenchSettings& settings) {
   candidates.reserve(plans.size());
   for (size_t i = 0; i < plans.size(); ++i) candidates.emplace_back([&, i] { plans[i].Execute(inputs[i]); });
   const std::vector<Timing> timings = TimeInterleaved(
-      candidates, {.runs = settings.runs, .on_round = [&](int done, int total) { progress.Show("timing", done, total); }});
+      candidates, {.runs = settings.runs,
+                   .on_round = [&](int done, int total) { progress.Show("timing", done, total); }});
 
   Report report{.command = "bench", .original_graph = paths[0]};
   Plan& plan = plans[0];
@@ -58,14 +58,15 @@ Report Bench(const BenchSettings& settings) {
     report.variants.push_back(VariantOf(plans.size() == 1 ? VariantName(options) : paths[i], options));
     report.variants.back().profile = ProfileOf(plans[i], timings[i], report.test_shapes);
   }
-  if (plans.size() == 2) report.measured_speedup = MeasurementOf(SpeedupOf(timings[0], timings[1]), timings[0].runs());
+  if (plans.size() == 2)
+    report.measured_speedup = MeasurementOf(SpeedupOf(timings[0], timings[1]), timings[0].runs());
 
   // Reading the clock between steps takes time, so these runs are apart from the timed ones.
   progress.Show("profiling");
   const int runs = std::min(timings[0].runs(), std::clamp(timings[0].runs() / 3, 3, kMostProfiledRuns));
   report.kernels = KernelsOf(plan, ProfileSteps(std::vector{&plan}, inputs[0], runs)[0]);
   report.compilation = CompilationOf(plan);
-  report.peaks = {kernels::MeasurePeakGflops(plan.options().target), kernels::MeasureBandwidth(plan.options().target)};
+  report.peaks = MeasurePeaks(plan.options().target);
   if (!settings.trace_file.empty()) WriteFile(settings.trace_file, TraceJson(report.kernels));
   return report;
 }

@@ -7,6 +7,7 @@
 
 #include "formats/model_file.h"
 #include "jobs/measure.h"
+#include "report/html/page.h"
 #include "report/rewrites.h"
 #include "report/roofline.h"
 #include "report/terminal.h"
@@ -45,12 +46,13 @@ std::string RefusalFor(const Report& report, bool strict) {
   return "";
 }
 
-void Write(const Model& model, const OptimizeSettings& settings, Report& report) {
+void Write(const Model& original, const Model& model, const OptimizeSettings& settings, Report& report) {
   OutputSettings output = settings.report;
   if (output.report_file.empty()) output.report_file = ReportPathFor(settings.output);
   report.optimized_graph = settings.output;
   report.optimized->file_bytes = SaveModel(model, settings.output, {settings.external_data, settings.input});
   DeliverReport(output, ReportJson(report));
+  if (!settings.html_file.empty()) WriteFile(settings.html_file, HtmlPage(report, original));
 }
 
 // Finds out before the long work, and before any file is replaced, what cannot be written or must not be.
@@ -95,7 +97,8 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings) {
 
   CheckedRewrite rewritten;
   if (settings.no_verify) {
-    rewritten.model = settings.no_bench ? std::move(original) : original.Clone();
+    rewritten.model =
+        settings.no_bench && settings.html_file.empty() ? std::exchange(original, Model()) : original.Clone();
     rewritten.result = RunPipeline(rewritten.model, pipeline, show);
   } else {
     rewritten = RewriteAndVerify(original, pipeline, options, show);
@@ -115,9 +118,10 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings) {
   if (!settings.no_bench) {
     if (settings.before_timing) settings.before_timing();
     MeasureVariants(original, rewritten.model, options, settings.runs, progress, report);
+    if (!settings.html_file.empty()) report.peaks = MeasurePeaks(options.trial.plan.target);
   }
   progress.Clear();
-  Write(rewritten.model, settings, report);
+  Write(original, rewritten.model, settings, report);
   return {std::move(report)};
 }
 

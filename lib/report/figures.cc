@@ -136,6 +136,14 @@ GraphFigures CountFigures(const Model& model) {
   return figures;
 }
 
+std::map<std::string, std::pair<int64_t, int64_t>> OperatorCounts(const GraphFigures& before,
+                                                                  const GraphFigures& after) {
+  std::map<std::string, std::pair<int64_t, int64_t>> counts;
+  for (const auto& [op, count] : before.operators) counts[op].first = count;
+  for (const auto& [op, count] : after.operators) counts[op].second = count;
+  return counts;
+}
+
 Model ForCosting(const Model& model, const NamedShapes& shapes) {
   Model shaped = WithShapes(model, shapes);
   if (shaped.functions.empty() || CountOperations(shaped) > kMaxExpandedNodes) return shaped;

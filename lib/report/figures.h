@@ -26,6 +26,10 @@ struct GraphFigures {
 
 // The figures that need no shapes.
 GraphFigures CountFigures(const Model& model);
+// Each operator of either graph, with its count in both.
+std::map<std::string, std::pair<int64_t, int64_t>> OperatorCounts(const GraphFigures& before,
+                                                                  const GraphFigures& after);
+
 // A clone for counting costs: with these input shapes, and with its local functions expanded.
 Model ForCosting(const Model& model, const NamedShapes& shapes);
 // Adds the other figures, from such a clone.

@@ -6,6 +6,8 @@
 #include <thread>
 #include <utility>
 
+#include "kernels/peak.h"
+
 namespace graphweld {
 namespace {
 
@@ -30,6 +32,10 @@ Hardware ThisMachine() {
     break;
   }
   return hardware;
+}
+
+MachinePeaks MeasurePeaks(kernels::Target target) {
+  return {kernels::MeasurePeakGflops(target), kernels::MeasureBandwidth(target)};
 }
 
 Measurement MeasurementOf(const Speedup& speedup, int rounds) {

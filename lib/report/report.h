@@ -69,10 +69,13 @@ struct MachinePeaks {
   double gflops = 0, gigabytes_per_second = 0;
 };
 
+MachinePeaks MeasurePeaks(kernels::Target target);
+
 struct FusedNode {
   std::string name, op;
   std::string pattern;  // The rule or pass that made it.
   std::vector<std::string> origins, origin_ops;
+  std::vector<int> origin_ids;  // In the original model.
 };
 
 struct OpportunityEntry {

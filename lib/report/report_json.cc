@@ -1,5 +1,5 @@
-#include <nlohmann/json.hpp>
 
+#include "report/document.h"
 #include "report/report.h"
 #include "report/version.h"
 #include "support/text.h"
@@ -7,38 +7,22 @@
 namespace graphweld {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-template <typename T>
-Json OrNull(const std::optional<T>& value) {
-  return value ? Json(*value) : Json();
-}
-
-Json OrNull(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
-template <typename T, typename Convert>
-Json ArrayOf(const std::vector<T>& items, const Convert& convert) {
-  Json array = Json::array();
-  for (const T& item : items) array.push_back(convert(item));
-  return array;
-}
-
 // The keys must differ. An ordered object would search all earlier keys for each new one.
-void Append(Json& object, const std::string& key, Json value) {
-  object.get_ref<Json::object_t&>().emplace_back(key, std::move(value));
+void Append(Document& object, const std::string& key, Document value) {
+  object.get_ref<Document::object_t&>().emplace_back(key, std::move(value));
 }
 
-Json IntervalOf(const Measurement& figure) {
-  return figure.low && figure.high ? Json::array({*figure.low, *figure.high}) : Json();
+Document IntervalOf(const Measurement& figure) {
+  return figure.low && figure.high ? Document::array({*figure.low, *figure.high}) : Document();
 }
 
-void AddMeasurement(Json& json, const std::string& key, const std::optional<Measurement>& figure) {
-  json[key] = figure ? Json(figure->value) : Json();
-  json[key + "_interval"] = figure ? IntervalOf(*figure) : Json();
+void AddMeasurement(Document& json, const std::string& key, const std::optional<Measurement>& figure) {
+  json[key] = figure ? Document(figure->value) : Document();
+  json[key + "_interval"] = figure ? IntervalOf(*figure) : Document();
 }
 
-Json ProfileJson(const PerformanceProfile& profile) {
-  Json json;
+Document ProfileJson(const PerformanceProfile& profile) {
+  Document json;
   AddMeasurement(json, "median_ms", profile.median_ms);
   json.update({{"min_ms", profile.min_ms},
                {"p95_ms", profile.p95_ms},
@@ -50,8 +34,8 @@ Json ProfileJson(const PerformanceProfile& profile) {
   return json;
 }
 
-Json VariantJson(const Variant& variant) {
-  Json features = Json::array();
+Document VariantJson(const Variant& variant) {
+  Document features = Document::array();
   for (std::string_view feature : kernels::TargetFeatures(variant.target)) features.push_back(feature);
   return {{"variant_id", variant.id},
           {"optimization_level", variant.level},
@@ -60,10 +44,10 @@ Json VariantJson(const Variant& variant) {
           {"compiled_at", variant.compiled_at},
           {"compilation_successful", variant.error.empty()},
           {"error", OrNull(variant.error)},
-          {"performance_profile", variant.profile ? ProfileJson(*variant.profile) : Json()}};
+          {"performance_profile", variant.profile ? ProfileJson(*variant.profile) : Document()}};
 }
 
-Json CompilationJson(const Compilation& plan) {
+Document CompilationJson(const Compilation& plan) {
   return {{"compilation_time_ms", OrNull(plan.time_ms)},
           {"original_nodes", OrNull(plan.original_nodes)},
           {"optimized_nodes", OrNull(plan.optimized_nodes)},
@@ -73,9 +57,9 @@ Json CompilationJson(const Compilation& plan) {
           {"execution_steps", OrNull(plan.steps)}};
 }
 
-Json VerificationJson(const Verification& verification) {
+Document VerificationJson(const Verification& verification) {
   const std::optional<Mismatch>& first = verification.first_difference;
-  const auto input_set = [](const InputSetRecord& set) -> Json {
+  const auto input_set = [](const InputSetRecord& set) -> Document {
     return {{"description", set.description}, {"shapes", set.shapes}};
   };
   return {{"status", NameOf(verification.status)},
@@ -84,54 +68,55 @@ Json VerificationJson(const Verification& verification) {
           {"input_sets", ArrayOf(verification.input_sets, input_set)},
           {"max_absolute_error", OrNull(verification.max_absolute_error)},
           {"max_relative_error", OrNull(verification.max_relative_error)},
-          {"first_difference", first ? Json{{"tensor", first->tensor}, {"detail", first->detail}} : Json()},
+          {"first_difference",
+           first ? Document{{"tensor", first->tensor}, {"detail", first->detail}} : Document()},
           {"notes", verification.notes}};
 }
 
-void AddFigures(Json& json, const Report& report) {
+void AddFigures(Document& json, const Report& report) {
   const auto add = [&](const char* name, auto field) {
-    json[StrCat("original_", name)] = report.original ? field(*report.original) : Json();
-    json[StrCat("optimized_", name)] = report.optimized ? field(*report.optimized) : Json();
+    json[StrCat("original_", name)] = report.original ? field(*report.original) : Document();
+    json[StrCat("optimized_", name)] = report.optimized ? field(*report.optimized) : Document();
   };
   const GraphFigures before = report.original.value_or(GraphFigures());
   const GraphFigures after = report.optimized.value_or(GraphFigures());
-  add("operations", [](const GraphFigures& graph) { return Json(graph.operations); });
+  add("operations", [](const GraphFigures& graph) { return Document(graph.operations); });
   json["fused_operations"] = OrNull(report.fused_operations);
   add("flops", [](const GraphFigures& graph) { return OrNull(graph.flops); });
   json["compute_improvement"] = OrNull(ShareSaved(before.flops, after.flops));
   add("peak_activation_bytes", [](const GraphFigures& graph) { return OrNull(graph.peak_activation_bytes); });
   json["memory_improvement"] = OrNull(ShareSaved(before.peak_activation_bytes, after.peak_activation_bytes));
   add("bytes_moved", [](const GraphFigures& graph) { return OrNull(graph.bytes_moved); });
-  add("weight_bytes", [](const GraphFigures& graph) { return Json(graph.weight_bytes); });
+  add("weight_bytes", [](const GraphFigures& graph) { return Document(graph.weight_bytes); });
   add("file_bytes", [](const GraphFigures& graph) { return OrNull(graph.file_bytes); });
-  add("opset", [](const GraphFigures& graph) { return graph.opset ? Json(graph.opset) : Json(); });
-  add("operators", [](const GraphFigures& graph) { return Json(graph.operators); });
+  add("opset", [](const GraphFigures& graph) { return graph.opset ? Document(graph.opset) : Document(); });
+  add("operators", [](const GraphFigures& graph) { return Document(graph.operators); });
 }
 
-void AddPasses(Json& json, const Report& report) {
+void AddPasses(Document& json, const Report& report) {
   json["optimization_time_ms"] = OrNull(report.optimization_time_ms);
-  json["applied_passes"] = Json::array();
+  json["applied_passes"] = Document::array();
   for (const PassStatistics& pass : report.passes) {
     if (pass.rewrites > 0) json["applied_passes"].push_back(pass.name);
   }
-  json["passes"] = ArrayOf(report.passes, [](const PassStatistics& pass) -> Json {
+  json["passes"] = ArrayOf(report.passes, [](const PassStatistics& pass) -> Document {
     return {{"name", pass.name},
             {"rewrites", pass.rewrites},
             {"nodes_removed", pass.nodes_removed},
             {"time_ms", pass.time_ms}};
   });
-  json["fusion_patterns"] = Json::array();
+  json["fusion_patterns"] = Document::array();
   for (const auto& [name, count] : report.rule_counts) json["fusion_patterns"].push_back(name);
   json["fusion_pattern_counts"] = report.rule_counts;
-  Json fused = Json::object();
+  Document fused = Document::object();
   for (const FusedNode& node : report.fused_nodes) Append(fused, node.name, node.origins);
   json["fused_ops"] = std::move(fused);
   json["assumptions"] = report.assumptions;
 }
 
-void AddKernels(Json& json, const Report& report) {
+void AddKernels(Document& json, const Report& report) {
   json["compilation"] = CompilationJson(report.compilation);
-  json["kernels"] = ArrayOf(report.kernels, [](const KernelProfile& step) -> Json {
+  json["kernels"] = ArrayOf(report.kernels, [](const KernelProfile& step) -> Document {
     return {{"name", step.name},
             {"kernel", step.kernel},
             {"time_ms", step.time_ms},
@@ -140,48 +125,46 @@ void AddKernels(Json& json, const Report& report) {
   });
   const std::optional<MachinePeaks>& peaks = report.peaks;
   json["machine_peaks"] =
-      peaks ? Json{{"gflops", peaks->gflops}, {"gigabytes_per_second", peaks->gigabytes_per_second}} : Json();
-  const auto improvement = [](const KernelImprovement& kernel) -> Json {
+      peaks ? Document{{"gflops", peaks->gflops}, {"gigabytes_per_second", peaks->gigabytes_per_second}}
+            : Document();
+  const auto improvement = [](const KernelImprovement& kernel) -> Document {
     return {{"kernel_name", kernel.kernel_name},
             {"old_performance", kernel.old_ms},
             {"new_performance", kernel.new_ms},
-            {"improvement_factor", kernel.new_ms > 0 ? Json(kernel.factor()) : Json()}};
+            {"improvement_factor", kernel.new_ms > 0 ? Document(kernel.factor()) : Document()}};
   };
-  json["kernels_optimized"] = report.improvements ? Json(report.improvements->size()) : Json();
+  json["kernels_optimized"] = report.improvements ? Document(report.improvements->size()) : Document();
   json["performance_improvements"] =
-      report.improvements ? ArrayOf(*report.improvements, improvement) : Json();
+      report.improvements ? ArrayOf(*report.improvements, improvement) : Document();
 }
 
-void AddAnalysis(Json& json, const Report& report) {
-  json["opportunities"] = ArrayOf(report.opportunities, [](const OpportunityEntry& entry) -> Json {
+void AddAnalysis(Document& json, const Report& report) {
+  json["opportunities"] = ArrayOf(report.opportunities, [](const OpportunityEntry& entry) -> Document {
     return {{"pattern_name", entry.pattern},
             {"nodes", entry.nodes},
             {"estimated_speedup", OrNull(entry.estimated_speedup)}};
   });
-  json["refusals"] = ArrayOf(report.refusals, [](const RefusalEntry& entry) -> Json {
+  json["refusals"] = ArrayOf(report.refusals, [](const RefusalEntry& entry) -> Document {
     return {{"pattern_name", entry.pattern}, {"nodes", entry.nodes}, {"reason", entry.reason}};
   });
 }
 
-// Names in a model may be any bytes.
-std::string Dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
-
 }  // namespace
 
 std::string ReportJson(const Report& report) {
-  Json json = {{"schema_version", kReportVersion},
-               {"graphweld_version", ProgramVersion()},
-               {"command", report.command},
-               {"original_graph", report.original_graph},
-               {"optimized_graph", OrNull(report.optimized_graph)},
-               {"optimization_level", OrNull(report.level)},
-               {"test_shapes", report.test_shapes}};
+  Document json = {{"schema_version", kReportVersion},
+                   {"graphweld_version", ProgramVersion()},
+                   {"command", report.command},
+                   {"original_graph", report.original_graph},
+                   {"optimized_graph", OrNull(report.optimized_graph)},
+                   {"optimization_level", OrNull(report.level)},
+                   {"test_shapes", report.test_shapes}};
   AddFigures(json, report);
   json["estimated_speedup"] = OrNull(report.estimated_speedup);
   AddMeasurement(json, "measured_speedup", report.measured_speedup);
   AddMeasurement(json, "portable_speedup", report.portable_speedup);
   json["verification"] = VerificationJson(report.verification);
-  json["failed_optimizations"] = ArrayOf(report.failures, [](const FailedOptimization& failure) -> Json {
+  json["failed_optimizations"] = ArrayOf(report.failures, [](const FailedOptimization& failure) -> Document {
     return {{"name", failure.name}, {"nodes", failure.nodes}, {"error", failure.error}};
   });
   json["notes"] = report.notes;

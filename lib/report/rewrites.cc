@@ -34,6 +34,7 @@ void AddRewrites(const Model& model, const PipelineResult& result, Report& repor
     for (const Node* origin : origins) {
       fused.origins.push_back(origin->Label());
       fused.origin_ops.push_back(origin->op);
+      fused.origin_ids.push_back(origin->id);
       *report.fused_operations += !absorbed[origin->id];
       absorbed[origin->id] = true;
     }

@@ -25,9 +25,7 @@ void AddRow(Table& table, std::string name, Figure before, Figure after, std::st
 
 // Those whose counts changed most.
 void AddOperatorRows(Table& table, const GraphFigures& before, const GraphFigures& after) {
-  std::map<std::string, std::pair<int64_t, int64_t>> counts;
-  for (const auto& [op, count] : before.operators) counts[op].first = count;
-  for (const auto& [op, count] : after.operators) counts[op].second = count;
+  auto counts = OperatorCounts(before, after);
   std::vector<std::pair<int64_t, std::string>> changes;
   for (const auto& [op, count] : counts) {
     if (count.first != count.second) changes.emplace_back(-std::abs(count.first - count.second), op);

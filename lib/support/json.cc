@@ -127,6 +127,23 @@ int64_t Json::Integer() const {
   return number;
 }
 
+double Json::Number() const {
+  double number = 0;
+  if (!Is(Kind::kNumber) ||
+      std::from_chars(text_.data(), text_.data() + text_.size(), number).ec != std::errc()) {
+    Expect("a number");
+  }
+  return number;
+}
+
+void Json::RequireVersion(std::string_view key, int newest) const {
+  const Json& version = At(key);
+  if (version.Integer() < 1) version.Expect("a version from 1 up");
+  if (version.Integer() > newest) {
+    version.Reject(StrCat("this file is from a newer graphweld; this one reads versions up to ", newest));
+  }
+}
+
 std::span<const Json> Json::Items() const {
   if (!Is(Kind::kArray)) Expect("a list");
   return items_;
@@ -180,6 +197,11 @@ std::string Json::Print() const {
   std::string out;
   PrintTo(out, 0);
   return out;
+}
+
+std::string ValidUtf8(const std::string& text) {
+  return nlohmann::json::parse(
+      nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 }  // namespace graphweld

@@ -38,9 +38,12 @@ class Json {
   const std::string& String() const;
   bool Bool() const;
   int64_t Integer() const;
+  double Number() const;
   std::span<const Json> Items() const;
   std::span<const Json> Members() const;
   const Json& At(std::string_view key) const;
+  // Refuses a document whose member `key` is no version from 1 to `newest`.
+  void RequireVersion(std::string_view key, int newest) const;
   // Names a key that is none of these, with the one that it resembles.
   void AllowOnly(std::span<const std::string> keys) const;
   [[noreturn]] void Reject(std::string_view cause) const;
@@ -58,5 +61,8 @@ class Json {
   std::vector<Json> items_;
   const Json* parent_ = nullptr;  // Set by Parse.
 };
+
+// With U+FFFD for each byte that is no UTF-8. Names in a model may be any bytes.
+std::string ValidUtf8(const std::string& text);
 
 }  // namespace graphweld

@@ -14,15 +14,30 @@ if(GRAPHWELD_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+# graphweld_precompile(NAME HEADER...): the standard library and these headers, for targets to reuse. Parsing
+# them would take half of the build's time.
+function(graphweld_precompile name)
+  file(CONFIGURE OUTPUT ${name}.cc CONTENT "")
+  add_library(${name} OBJECT ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+  target_precompile_headers(${name} PRIVATE
+    <algorithm> <array> <bit> <charconv> <chrono> <cmath> <cstring> <filesystem> <functional> <limits> <map>
+    <memory> <numeric> <optional> <random> <set> <span> <string> <unordered_map> <unordered_set> <variant>
+    <vector> ${ARGN})
+endfunction()
+graphweld_precompile(standard_headers)
+
+function(graphweld_reuse target headers)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_precompile_headers(${target} REUSE_FROM ${headers})
+  endif()
+endfunction()
+
 # graphweld_library(FOLDER DEPENDENCY...): the sources below lib/FOLDER as the library graphweld_FOLDER.
 function(graphweld_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${folder}/*.cc)
-  if(NOT sources)
-    add_library(graphweld_${folder} INTERFACE)
-    target_link_libraries(graphweld_${folder} INTERFACE ${ARGN})
-    return()
-  endif()
   add_library(graphweld_${folder} STATIC ${sources})
   target_include_directories(graphweld_${folder} PUBLIC ${PROJECT_SOURCE_DIR}/lib)
   target_link_libraries(graphweld_${folder} PUBLIC ${ARGN})
+  graphweld_reuse(graphweld_${folder} standard_headers)
 endfunction()

@@ -1,0 +1,29 @@
+// The main job on many models, each in its own process.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "jobs/batch/processes.h"
+#include "jobs/optimize.h"
+#include "report/gate/batch_summary.h"
+
+namespace graphweld {
+
+struct BatchSettings {
+  std::vector<std::string> sources;  // See FindModels.
+  std::string output_folder;
+  OptimizeSettings job;   // Without its paths.
+  std::string job_flags;  // The words that `job` was made from, for the cache's keys.
+  ProcessLimits limits;
+  std::string cache_folder;  // Empty: inside the output folder.
+  bool no_cache = false;
+  int shard = 1, shard_count = 1;
+  bool quiet = false;
+};
+
+// Writes the results and summary.json, and returns the summary of this shard. A model's failure is an entry;
+// only what stops the whole batch is thrown.
+BatchSummary RunBatch(const BatchSettings& settings);
+
+}  // namespace graphweld

@@ -1,0 +1,89 @@
+#include "report/gate/results.h"
+
+#include <algorithm>
+
+#include "report/gate/batch_summary.h"
+#include "support/files.h"
+#include "support/json.h"
+
+namespace graphweld {
+namespace {
+
+// Null when the object is, or when the member is missing or null.
+const Json* Given(const Json* object, std::string_view key) {
+  const Json* member = object ? object->Find(key) : nullptr;
+  return member && !member->Is(Json::Kind::kNull) ? member : nullptr;
+}
+
+std::optional<Measurement> Figure(const Json* object, std::string_view key) {
+  const Json* number = Given(object, key);
+  if (!number) return std::nullopt;
+  Measurement figure{number->Number()};
+  if (const Json* interval = Given(object, StrCat(key, "_interval"))) {
+    if (interval->Items().size() != 2) interval->Expect("two numbers");
+    figure.low = interval->Items()[0].Number();
+    figure.high = interval->Items()[1].Number();
+  }
+  return figure;
+}
+
+// The same whatever order a tool has put the members in.
+std::string TextOf(const Json* json) {
+  if (!json || !json->Is(Json::Kind::kObject)) return json ? json->Print() : "";
+  std::vector<std::string> members;
+  for (const Json& member : json->Members()) members.push_back(member.key() + member.Print());
+  std::ranges::sort(members);
+  return Join(members, " ");
+}
+
+// The main job's fused variant, or the first of any other command.
+const Json* TimedVariant(const Json& report) {
+  const Json* variants = Given(&report, "variants");
+  if (!variants || variants->Items().empty()) return nullptr;
+  for (const Json& variant : variants->Items()) {
+    if (variant.At("variant_id").String() == "fused") return &variant;
+  }
+  return variants->Items().data();
+}
+
+ModelResult ResultOf(const Json& report) {
+  ModelResult result;
+  const Json* variant = TimedVariant(report);
+  const Json* profile = Given(variant, "performance_profile");
+  result[Metric::kOperations] = Figure(&report, "optimized_operations");
+  result[Metric::kFlops] = Figure(&report, "optimized_flops");
+  result[Metric::kActivationBytes] = Figure(&report, "optimized_peak_activation_bytes");
+  result[Metric::kPlannedBytes] = Figure(Given(&report, "compilation"), "estimated_memory_bytes");
+  result[Metric::kFileBytes] = Figure(&report, "optimized_file_bytes");
+  result[Metric::kRollbacks] = {static_cast<double>(report.At("failed_optimizations").Items().size())};
+  result[Metric::kLatency] = Figure(profile, "median_ms");
+  result.verification = report.At("verification").At("status").String();
+  result.shapes = TextOf(Given(&report, "test_shapes"));
+  result.machine_settings = TextOf(Given(variant, "target")) + TextOf(Given(profile, "threads"));
+  result.hardware = TextOf(Given(profile, "hardware"));
+  return result;
+}
+
+}  // namespace
+
+Results ReadResults(const std::string& path) {
+  const std::string text = ReadTextFile(path);
+  return NamingFile(path, [&] {
+    const auto json = Json::Parse(text);
+    Require(json->Find("schema_version"), "this is neither a graphweld report nor a batch summary");
+    Results results{.is_batch = json->Find("models") != nullptr};
+    json->RequireVersion("schema_version", results.is_batch ? kSummaryVersion : kReportVersion);
+    if (!results.is_batch) {
+      results.models[json->At("original_graph").String()] = ResultOf(*json);
+      return results;
+    }
+    for (const Json& entry : json->At("models").Items()) {
+      const bool done = entry.At("status").String() == "done";
+      results.models[entry.At("model").String()] =
+          done ? ResultOf(entry.At("report")) : ModelResult{.error = entry.At("status").String()};
+    }
+    return results;
+  });
+}
+
+}  // namespace graphweld
