@@ -22,6 +22,7 @@ include(scripts/cmake/Targets.cmake)
 
 add_subdirectory(lib)
 add_subdirectory(app)
+include(scripts/cmake/Packaging.cmake)
 if(GRAPHWELD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -7,6 +7,7 @@ optimized graph must pass ONNX's checker and give those outputs too.
 """
 
 import argparse
+import re
 import subprocess
 import sys
 import tempfile
@@ -58,9 +59,9 @@ def difference(actual: list[Array], expected: list[Array], tolerance: float) -> 
     return ""
 
 
-def tolerance_for(model: onnx.ModelProto) -> float:
+def tolerance_for(text: str) -> float:
     """By the narrowest float in the model: ONNX Runtime does not round between float16 operators."""
-    text = onnx.printer.to_text(model)
+
     return (
         1e-1
         if "bfloat16" in text or "to: int = 16" in text
@@ -77,7 +78,8 @@ def check_case(folder: Path, findings: Findings) -> None:
     except Exception:  # Mostly an element type that it has no kernel for.
         return
     findings.compared += 1
-    tolerance = tolerance_for(onnx.load(folder / "model.onnx"))
+    text = onnx.printer.to_text(onnx.load(folder / "model.onnx"))
+    tolerance = tolerance_for(text)
     if fault := difference([array for _, array in read_tensors(folder, "output")], theirs, tolerance):
         findings.faults.append(f"seed {folder.name}: reference: {fault}")
         return
@@ -85,6 +87,9 @@ def check_case(folder: Path, findings: Findings) -> None:
         fault = difference(run(folder / "optimized.onnx", feed), theirs, tolerance)
     except Exception as error:  # The checker and the runtime have many exception types.
         fault = " ".join(str(error).split())
+        missing = re.search(r"implementation for (\w+)", fault)
+        if missing and f"= {missing[1]} " in text:
+            return  # It has no kernel for one of the original's operators at the raised opset.
     if fault:
         findings.faults.append(f"seed {folder.name}: optimized: {fault}")
 

@@ -7,3 +7,8 @@ set_target_properties(random_graphs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJEC
 add_test(NAME random_graphs COMMAND random_graphs check 0 1500)
 add_test(NAME regressions COMMAND random_graphs replay ${CMAKE_CURRENT_SOURCE_DIR}/regressions)
 set_tests_properties(random_graphs regressions PROPERTIES LABELS unit)
+
+# scripts/fuzz-parsers builds this with Clang.
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL parsers/fuzz_parsers.cc)
+target_link_libraries(fuzz_parsers PRIVATE graphweld_passes graphweld_formats)
+target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)

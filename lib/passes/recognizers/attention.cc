@@ -16,7 +16,8 @@ namespace {
 // The operand of the second product, and how it came from a Softmax.
 struct Probabilities {
   Node* softmax = nullptr;
-  bool guarded = false;  // Where(IsNaN(p), 0, p), with which PyTorch gives zeros for a query that sees no key.
+  bool guarded =
+      false;  // Where(IsNaN(p), 0, p), with which PyTorch gives zeros for a query that sees no key.
   std::vector<Node*> nodes;
 };
 
@@ -52,7 +53,9 @@ struct Operand {
   std::vector<Node*> nodes;
 
   Expr dim(int axis) const { return shape[permutation[axis]]; }
-  Value* Build(Builder& builder) const { return PermuteOnce(builder, ViewOnce(builder, value, shape), permutation); }
+  Value* Build(Builder& builder) const {
+    return PermuteOnce(builder, ViewOnce(builder, value, shape), permutation);
+  }
 };
 
 Operand TraceOperand(Value* value, Permutation permutation, bool scaled, bool repeated) {
@@ -108,7 +111,8 @@ void CheckShapes(const Attention& attention) {
   if (!batches_fit || !heads_fit) {
     RefuseMatch("queries ", ShapeText(Permuted(q.shape, q.permutation)), ", keys ",
                 ShapeText(Permuted(k.shape, k.permutation)), " and values ",
-                ShapeText(Permuted(v.shape, v.permutation)), " are not proven to have the same batches and heads");
+                ShapeText(Permuted(v.shape, v.permutation)),
+                " are not proven to have the same batches and heads");
   }
   const Type &scores = attention.scores.product->output()->type, &weights = attention.root->input(0)->type;
   const bool same_rows = std::equal(scores.shape->begin(), scores.shape->end() - 1, weights.shape->begin());
@@ -121,7 +125,8 @@ void CheckShapes(const Attention& attention) {
   if (!same_rows || (scores.dim(-1) != weights.dim(-1) && scores.dim(-1) != v.dim(attention.rank() - 2))) {
     RefuseMatch("the probabilities, ", weights.ToString(), ", do not have the shape of the scores");
   }
-  if (logits.element != weights.element && !attention.scores.widened) RefuseMatch("the Softmax has another type");
+  if (logits.element != weights.element && !attention.scores.widened)
+    RefuseMatch("the Softmax has another type");
 }
 
 void CheckReaders(std::span<Node* const> nodes, const Node& root) {
@@ -158,9 +163,11 @@ void Build(Builder& builder, const Attention& attention) {
   const float scale = static_cast<float>(scores.scale * attention.query.scale * attention.key.scale);
   if (!std::isnormal(scale) || scale < 0) RefuseMatch("the scale is ", scale);
   std::vector<Attribute> attributes = {{"scale", scale}};
-  if (attention.rank() < 4) attributes.insert(attributes.end(), {{"q_num_heads", int64_t{1}}, {"kv_num_heads", int64_t{1}}});
+  if (attention.rank() < 4)
+    attributes.insert(attributes.end(), {{"q_num_heads", int64_t{1}}, {"kv_num_heads", int64_t{1}}});
   if (scores.softcap != 0) attributes.push_back({"softcap", static_cast<float>(scores.softcap)});
-  if (scores.widened) attributes.push_back({"softmax_precision", static_cast<int64_t>(ElementType::kFloat32)});
+  if (scores.widened)
+    attributes.push_back({"softmax_precision", static_cast<int64_t>(ElementType::kFloat32)});
   if (IsCausal(scores)) {
     attributes.push_back({"is_causal", int64_t{1}});
   } else {
@@ -180,11 +187,13 @@ void Build(Builder& builder, const Attention& attention) {
 
 std::optional<Recognition> RecognizeAttention(const Model& model, Node& root) {
   std::optional<Probabilities> probabilities = TraceProbabilities(root.input(0));
-  std::optional<Scores> scores = probabilities ? TraceScores(*probabilities->softmax->input(0)) : std::nullopt;
+  std::optional<Scores> scores =
+      probabilities ? TraceScores(*probabilities->softmax->input(0)) : std::nullopt;
   if (!scores) return std::nullopt;
   Value *query = scores->product->input(0), *key = scores->product->input(1), *value = root.input(1);
   const int rank = query->type.rank();
-  if (rank < 2 || rank > 4 || key->type.rank() != rank || value->type.rank() != rank || root.input(0)->type.rank() != rank) {
+  if (rank < 2 || rank > 4 || key->type.rank() != rank || value->type.rank() != rank ||
+      root.input(0)->type.rank() != rank) {
     RefuseMatch("queries, keys and values do not have one known rank from 2 to 4");
   }
   const ElementType element = query->type.element;
@@ -194,6 +203,9 @@ std::optional<Recognition> RecognizeAttention(const Model& model, Node& root) {
   if (key->is_constant() && value->is_constant()) return std::nullopt;  // Two linear layers.
   if (key->ProducedBy("DequantizeLinear")) RefuseMatch("the product is quantized");
   if (scores->softcap != 0 && !model.portable) RefuseMatch("the executor has no kernel for capped scores");
+
+  if (scores->softcap != 0 && !scores->steps.empty())
+    RefuseMatch("runtimes differ on whether the cap or the mask comes first");
 
   Permutation transposed = IdentityPermutation(rank);
   std::swap(transposed[rank - 1], transposed[rank - 2]);

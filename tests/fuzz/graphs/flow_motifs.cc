@@ -91,9 +91,10 @@ Term Function(Draft& g, const Term& x) {
 
 Term Sequences(Draft& g, const Term& x) {
   const int64_t axis = g.Axis(x);
+  const bool chunked = g.Chance();  // ONNX Runtime heeds keepdims even then, against the standard.
   Term list = g.Chance() ? g("SequenceConstruct", {x, Pointwise(g, x)})
-                         : g("SplitToSequence", {x, g.Chance() ? g.Index(2) : Term()},
-                             {{"axis", axis}, {"keepdims", g.Chance(0.7)}});
+                         : g("SplitToSequence", {x, chunked ? g.Index(2) : Term()},
+                             {{"axis", axis}, {"keepdims", chunked || g.Chance()}});
   const auto position = [&] { return g.Chance() ? g.Index(g.Int(-2, 2)) : Term(); };
   if (g.Chance(0.3)) list = g("SequenceInsert", {list, x, position()});
   if (g.Chance(0.2)) list = g("SequenceErase", {list, position()});

@@ -76,8 +76,10 @@ Term Resized(Draft& g, const Term& x) {
   Parameters parameters = {{"mode", g.Pick({"nearest", "nearest", "linear"})}};
   if (g.opset() < 11) return g(g.opset() < 10 ? "Upsample" : "Resize", {x, factors}, parameters);
   if (g.Chance(0.1)) parameters[0] = {"mode", "cubic"};
-  parameters.emplace_back("coordinate_transformation_mode",
-                          g.Pick({"half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"}));
+  // ONNX's tests and ONNX Runtime align corners differently where a scaled length is no whole number.
+  parameters.emplace_back(
+      "coordinate_transformation_mode",
+      g.Pick({"half_pixel", "asymmetric", whole ? "align_corners" : "half_pixel", "pytorch_half_pixel"}));
   parameters.emplace_back("nearest_mode",
                           g.Pick({"floor", "ceil", "round_prefer_floor", "round_prefer_ceil"}));
   const Term none = g.opset() < 13 ? g.Constant(Tensor(ElementType::kFloat32, {0})) : Term();
