@@ -1,0 +1,133 @@
+"""Flags, help, suggestions, completion and the terminal."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+
+import onnx
+import pytest
+
+QUICK = ("--no-verify", "--no-bench")
+TWO = """g (float[a,b] x, float[a,b] w) => (float[a,b] y, float[a,b] z) <float k = {2}> {
+  c = Neg(k) t = Mul(x, c) y = Add(t, w) z = Relu(x) }"""
+
+
+def shapes(path):
+    inputs = onnx.load(path).graph.input
+    return [[dim.dim_value or dim.dim_param for dim in value.type.tensor_type.shape.dim] for value in inputs]
+
+
+def on_terminal(binary, *words, **environment):
+    ours, theirs = pty.openpty()
+    process = subprocess.Popen([binary, *map(str, words)], stdout=theirs, stderr=theirs, env=environment)
+    os.close(theirs)
+    shown = b""
+    try:
+        while chunk := os.read(ours, 4096):
+            shown += chunk
+    except OSError:  # The end of a terminal's output.
+        pass
+    os.close(ours)
+    assert process.wait() == 0
+    return shown.decode()
+
+
+def test_two_paths_replace_nothing_unasked(graphweld, layer, tmp_path):
+    graphweld(layer, "out.onnx", *QUICK)
+    (tmp_path / "out.onnx").write_text("earlier")
+    assert "--force" in graphweld(layer, "out.onnx", status=2).stderr
+    assert (tmp_path / "out.onnx").read_text() == "earlier"
+    graphweld(layer, "out.onnx", "--force", *QUICK)
+    graphweld(layer, "out.onnx", "third.onnx", "--force", status=2)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--overwrite-input-shape x:2,3 w:2,3",
+        "--input-shapes x:2,3 w:2,3",
+        "--input-shape x:2,3",
+        "--dim a=2 b=3",
+        "--dim a=2 --dim=b=3",
+    ],
+)
+def test_spellings_that_fix_shapes(graphweld, write_model, flags, tmp_path):
+    graphweld(*flags.split(), write_model(TWO), "out.onnx", *QUICK)
+    assert shapes(tmp_path / "out.onnx") == [[2, 3], [2, 3]]
+
+
+def test_other_familiar_spellings(graphweld, write_model, read_report, tmp_path):
+    source = write_model(TWO)
+
+    def result(*flags):
+        graphweld(source, "-o", "out.onnx", "--no-bench", *flags)
+        return onnx.load(tmp_path / "out.onnx")
+
+    assert "Neg" not in [node.op_type for node in result().graph.node]
+    assert "Neg" in [node.op_type for node in result("--skip-constant-folding", "--skip-optimization").graph.node]
+    assert [value.name for value in result("--unused-output", "z").graph.output] == ["y"]
+    assert result("--target-opset", 21).opset_import[0].version == 21
+    result(
+        "--test-input-shape", "x:5,6", "--model-check", "--skip-fuse-bn", "--size-threshold", 100, "--no-large-tensor"
+    )
+    assert read_report("out.stats.json")["test_shapes"] == {"w": [5, 6], "x": [5, 6]}
+    assert shapes(tmp_path / "out.onnx") == [["a", "b"], ["a", "b"]]
+
+
+@pytest.mark.parametrize(
+    ("words", "suggestion"),
+    [
+        ("inspcet layer.onnx", "inspect"),
+        ("layer.onnx -o o.onnx --no-verfy", "--no-verify"),
+        ("layer.onnx -o o.onnx --skip inline_function", "inline_functions"),
+        ("layer.onnx -o o.onnx --dim bacth=1", "batch"),
+        ("compare a b --threshold flop=1", "flops"),
+    ],
+)
+def test_a_mistyped_name_gets_the_nearest(graphweld, layer, words, suggestion):
+    assert f"did you mean '{suggestion}'" in graphweld(*words.split(), status=2).stderr
+
+
+def test_every_command_has_examples_and_is_documented(graphweld, root):
+    listed = graphweld("--help").stdout.split("Commands:\n")[1].split("\n\n")[0]
+    manual = "".join(page.read_text() for page in (root / "docs").glob("*.md"))
+    commands = re.findall(r"^  (\w+)", listed, re.MULTILINE)
+    assert len(commands) >= 12
+    for command in commands:
+        text = graphweld(command, "--help").stdout
+        assert "Examples:" in text and f"`{command}" in (root / "docs" / "commands.md").read_text()
+        assert [flag for flag in re.findall(r"(?<![\w-])--[a-z-]+", text) if flag not in manual] == []
+
+
+def test_version_names_libraries_and_targets(graphweld):
+    assert re.search(r"graphweld \d.*ONNX \d.*Highway \d.*SIMD targets: \w", graphweld("--version").stdout, re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [("ins", "inspect"), ("batch --sha", "--shard"), ("m.onnx --skip a,inline_f", "a,inline_functions")],
+)
+def test_bash_completion(graphweld, line, offered, tmp_path):
+    script = f"""{graphweld("completion", "bash").stdout}
+        COMP_WORDS=(graphweld {line}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); _graphweld; echo "${{COMPREPLY[@]}}" """
+    assert subprocess.check_output(["bash", "-c", script], text=True, cwd=tmp_path).split() == [offered]
+
+
+def test_colour_and_progress_only_on_a_terminal(graphweld, binary, layer, tmp_path):
+    words = (layer, "-o", tmp_path / "out.onnx", "--runs", 2)
+    piped = graphweld(*words)
+    assert "\x1b" not in piped.stdout and piped.stderr == ""
+    shown = on_terminal(binary, *words, TERM="xterm")
+    assert "\x1b[32mpassed" in shown and "] 2/2 timing" in shown
+    assert not re.search(r"\x1b\[\d+m", on_terminal(binary, *words, TERM="xterm", NO_COLOR="1"))
+    assert on_terminal(binary, *words, "--quiet", TERM="xterm") == ""
+
+
+def test_inspect_counts(graphweld, layer):
+    facts = json.loads(graphweld("inspect", layer, "--json", "--test-shape", "x:10,2").stdout)
+    assert facts["operators"] == {"Add": 1, "Identity": 1, "MatMul": 1, "Relu": 1}
+    assert (facts["inputs"][0]["shape"], facts["weights"], facts["weight_bytes"]) == (["batch", 2], 9, 36)
+    assert facts["flops"] == 2 * 10 * 2 * 3 + 30 + 30
+    assert re.search(r"Input +x +float32\[batch,2\]", graphweld("inspect", layer).stdout)
