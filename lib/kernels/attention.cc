@@ -106,6 +106,27 @@ int64_t VisibleKeys(const Attention& a, const float* mask, int64_t query) {
   return end > 0 ? end : limit;
 }
 
+// Most of a padding or causal mask is zeros, and looking costs a tenth of transposing and adding them.
+bool AreZeros(const float* matrix, int64_t stride, int64_t rows, int64_t columns) {
+  for (int64_t row = 0; row < rows; ++row, matrix += stride) {
+    Floats bits = hn::Zero(kFloats);
+    ForEachVector(columns, [&](int64_t i, int64_t lanes)
+                               HWY_ATTR { bits = hn::Or(bits, LoadUpTo(matrix + i, lanes)); });
+    if (!hn::AllTrue(kFloats, hn::Eq(bits, hn::Zero(kFloats)))) return false;
+  }
+  return true;
+}
+
+// The rows of a head lie far apart, where the hardware does not foresee them.
+template <typename Element>
+HWY_INLINE void PrefetchRows(const Heads<Element>& heads, int64_t batch, int64_t head, int64_t begin,
+                             int64_t end, int64_t size) {
+  for (int64_t position = begin; position < end; ++position) {
+    const float* const row = heads.At(batch, head, position);
+    for (int64_t i = 0; i < size; i += 16) __builtin_prefetch(row + i, 0, 2);
+  }
+}
+
 HWY_NOINLINE void CapScores(float cap, float* scores, int64_t count) {
   const Floats limit = hn::Set(kFloats, cap), inverse = hn::Set(kFloats, 1 / cap);
   MapElements(kFloats, scores, scores, count,
@@ -156,6 +177,7 @@ class BlockedAttention {
       for (int64_t p = 0; p < count; ++p) {
         QueryPanel& panel = panels_[p];
         const int64_t keys = HWY_MIN(panel.visible_keys - first_key, kKeyBlock);
+        if (first_key == 0 && head + 1 < a_.heads) PrefetchHead(batch, head + 1, panel);
         if (keys > 0) AddKeys(panel, a_.key.At(batch, key_head, first_key), first_key, keys);
       }
     }
@@ -167,6 +189,15 @@ class BlockedAttention {
   }
 
  private:
+  // Each panel of queries fetches the same positions of the next head.
+  void PrefetchHead(int64_t batch, int64_t head, const QueryPanel& panel) const {
+    const int64_t end = panel.first + panel.count, key_head = head / (a_.heads / a_.key_heads);
+    PrefetchRows(a_.query, batch, head, panel.first, end, a_.head_size);
+    PrefetchRows(a_.out, batch, head, panel.first, end, a_.value_size);
+    PrefetchRows(a_.key, batch, key_head, panel.first, HWY_MIN(end, a_.keys), a_.head_size);
+    PrefetchRows(a_.value, batch, key_head, panel.first, HWY_MIN(end, a_.keys), a_.value_size);
+  }
+
   // As [column panel][key][kPanel], unless the last unit left these very values there.
   void PackValues(const float* values) {
     if (std::exchange(packed_, values) == values) return;
@@ -220,6 +251,7 @@ class BlockedAttention {
   void AddMask(const QueryPanel& panel, int64_t first_key, int64_t keys) {
     const float* const mask = panel.mask + first_key;
     const bool shared = a_.mask.position_stride == 0;
+    if (AreZeros(mask, a_.mask.position_stride, shared ? 1 : panel.count, keys)) return;
     if (!shared) {
       if (panel.count < kPanel) std::fill_n(mask_, keys * kPanel, 0.0f);
       TransposeMatrix(mask, a_.mask.position_stride, panel.count, keys, mask_, kPanel);

@@ -6,7 +6,6 @@
 #include "executor/dense/epilogue.h"
 #include "executor/dense/families.h"
 #include "executor/dense/layout.h"
-#include "executor/dense/weight_product.h"
 #include "ops/op.h"
 #include "support/integers.h"
 
@@ -52,7 +51,7 @@ class BatchedProduct {
             last = b;
             gemm.a = MatrixOf(a_, batch);
             gemm.c = c + batch * rows_ * c_stride + column;
-            gemm.epilogue = EpilogueAt(epilogue, batch * rows_, column);
+            gemm.epilogue = epilogue.From(batch * rows_, column);
             kernels_->multiply(gemm,
                                {rows_ * part / row_blocks_, rows_ * (part + 1) / row_blocks_, 0, b.columns});
           }

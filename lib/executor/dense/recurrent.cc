@@ -189,7 +189,7 @@ void Recurrence::SumGates(const Lane& lane, int64_t time) const {
     }
   }
   if (!layout_.linear_before_reset)
-    Multiply(lane, time, reset_, candidate_[direction], 2, EpilogueAt(projected, 0, 2 * size_));
+    Multiply(lane, time, reset_, candidate_[direction], 2, projected.From(0, 2 * size_));
 }
 
 // Past the end of its sequence a state stays as it is, and the output is zero.

@@ -27,7 +27,7 @@ bool PairingPays(int64_t rows, int64_t depth, int64_t columns) {
 }
 
 // Packed rows take at most a third of a 1 MB L2, unless that would be too few of them.
-int64_t MostPairedRows(int64_t depth) { return std::max<int64_t>(256, 80 * 1024 / depth); }
+int64_t MostPairedRows(int64_t depth) { return std::max<int64_t>(128, 80 * 1024 / depth); }
 
 bool ChoosePaired(Lowering& lowering, int64_t rows, int64_t depth, int64_t columns) {
   if (rows < PairedGemmKernels::kTileRows) return false;
@@ -112,16 +112,9 @@ void WeightProduct::Run(ThreadPool& pool, const float* a, int64_t a_stride, floa
     float* const packed_rows = scratch_.For(worker) + kHeaderFloats;
     if (std::exchange(*scratch_.For<int64_t>(worker), row) != row)
       paired_->pack_rows(a + row * a_stride, a_stride, rows, b, packed_rows);
-    paired_->multiply({packed_rows, rows, b, c + row * c_stride, c_stride, EpilogueAt(epilogue, row, 0)},
+    paired_->multiply({packed_rows, rows, b, c + row * c_stride, c_stride, epilogue.From(row, 0)},
                       block.column_begin, block.column_end);
   });
-}
-
-kernels::GemmEpilogue EpilogueAt(kernels::GemmEpilogue epilogue, int64_t row, int64_t column) {
-  if (epilogue.bias) epilogue.bias += column;
-  if (epilogue.residual) epilogue.residual += row * epilogue.residual_stride + column;
-  if (epilogue.gate) epilogue.gate += row * epilogue.gate_stride + column;
-  return epilogue;
 }
 
 }  // namespace graphweld

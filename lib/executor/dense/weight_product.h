@@ -34,7 +34,4 @@ class WeightProduct {
   int64_t panel_width_ = 0, column_blocks_ = 0;
 };
 
-// `epilogue` for the part of C that begins at this row and column, indexed from there.
-kernels::GemmEpilogue EpilogueAt(kernels::GemmEpilogue epilogue, int64_t row, int64_t column);
-
 }  // namespace graphweld
