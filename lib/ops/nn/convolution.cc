@@ -138,7 +138,9 @@ std::optional<Shape> ConvolutionShape(const Inference& op, int weights) {
   std::optional<Dims> kernel = ToConstants(std::span(w).subspan(2));
   if (!kernel) kernel = op.FindInts("kernel_shape");
   if (kernel) {
-    for (const Expr& length : WindowOutputs(op, std::span(x).subspan(2), *kernel)) shape.push_back(length);
+    // No runtime convolves an image that is smaller than the filter, so an open length is at least 1.
+    for (const Expr& length : WindowOutputs(op, std::span(x).subspan(2), *kernel))
+      shape.push_back(length.is_constant() || transposed ? length : Max(length, 1));
   }
   while (shape.size() < rank) shape.push_back(Expr::Unknown());
   return shape;

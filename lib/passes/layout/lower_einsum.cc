@@ -6,6 +6,7 @@
 
 #include "ops/nn/einsum.h"
 #include "ops/op.h"
+#include "ops/operator.h"
 #include "passes/layout/rearrangement.h"
 #include "passes/layout/visit.h"
 #include "passes/passes.h"
@@ -139,6 +140,14 @@ class Expansion {
   int nodes_ = 0;
 };
 
+// The product before a Softmax, or the one after it.
+bool IsInAttention(const Node& einsum) {
+  if (einsum.inputs.size() != 2 || einsum.input(1)->is_constant()) return false;
+  const Node* next = einsum.output()->SoleUser();
+  for (int i = 0; i < 4 && next && HasTrait(*next, kElementwise); ++i) next = next->output()->SoleUser();
+  return (next && next->Is("Softmax")) || einsum.input(0)->ProducedBy("Softmax");
+}
+
 bool HasDiagonal(const Labels& labels) {
   return std::ranges::any_of(labels, [&](int label) { return std::ranges::count(labels, label) > 1; });
 }
@@ -159,7 +168,10 @@ void LowerEinsum(const PassContext& context) {
       Expansion expansion(builder, node);
       Value* result = expansion.Lower(operands, labels.output);
       // The executor's own copy is never written, and there a Transpose costs nothing.
-      if (expansion.nodes() > 1 && builder.model().portable) throw Refusal{"the graph would grow"};
+      // Attention takes in the Transposes too.
+      const bool may_grow =
+          !builder.model().portable || (builder.CanMake("Attention") && IsInAttention(node));
+      if (expansion.nodes() > 1 && !may_grow) throw Refusal{"the graph would grow"};
       return result;
     });
   });

@@ -3,6 +3,7 @@
 
 #include "ops/parameters.h"
 #include "passes/layout/rearrangement.h"
+#include "passes/layout/region.h"
 #include "passes/layout/visit.h"
 #include "passes/passes.h"
 
@@ -62,10 +63,29 @@ void ShortenRun(const PassContext& context, Node& last) {
   }
 }
 
+// A reduction that drops its axes needs no Transpose before it, if those and the others each keep their
+// order.
+void ReduceInPlace(const PassContext& context, Node& reduction, const Node& transpose) {
+  const std::optional<Dims> axes = transpose.input(0)->type.shape ? AxesOf(reduction) : std::nullopt;
+  if (!axes || Op(reduction).Int("keepdims") != 0) return;
+  const Permutation permutation = PermutationOf(Op(transpose), transpose.input(0)->type.rank());
+  Permutation kept, dropped;
+  for (int64_t axis = 0; axis < std::ssize(permutation); ++axis)
+    (std::ranges::count(*axes, axis) ? dropped : kept).push_back(permutation[axis]);
+  if (!std::ranges::is_sorted(kept) || !std::ranges::is_sorted(dropped)) return;
+  ReplaceResult(context, reduction, [&](Builder& builder) {
+    return RemakeWithAxes(builder, reduction, {transpose.input(0)},
+                          [&](int64_t axis) { return permutation[axis]; })
+        ->output();
+  });
+}
+
 }  // namespace
 
 void MergeTransposes(const PassContext& context) {
   ForEachStandardNode(context, [&](Node& node) {
+    if (node.op.starts_with("Reduce") && node.input(0)->ProducedBy("Transpose"))
+      return ReduceInPlace(context, node, *node.input(0)->producer);
     if (!node.Is("Transpose") && !IsView(&node)) return;
     const Node* previous = node.input(0)->producer;
     if (!previous || !(IsView(previous) || previous->Is("Transpose"))) return;

@@ -1,6 +1,7 @@
 // softmax(scale Q K^T + mask) V becomes Attention.
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "ops/op.h"
@@ -93,6 +94,16 @@ Operand TraceOperand(Value* value, Permutation permutation, bool scaled, bool re
     }
   }
   return best;
+}
+
+// Repeated heads are left to the operator only if both are repeated alike.
+std::pair<Operand, Operand> TraceKeysAndValues(Value* key, const Permutation& order, Value* value) {
+  const auto trace = [&](bool repeated) {
+    return std::pair(TraceOperand(key, order, true, repeated),
+                     TraceOperand(value, IdentityPermutation(value->type.rank()), false, repeated));
+  };
+  auto both = trace(true);
+  return both.first.repeats == both.second.repeats ? both : trace(false);
 }
 
 struct Attention {
@@ -211,11 +222,7 @@ std::optional<Recognition> RecognizeAttention(const Model& model, Node& root) {
   std::swap(transposed[rank - 1], transposed[rank - 2]);
   Attention attention{&root, *std::move(probabilities), *std::move(scores),
                       TraceOperand(query, IdentityPermutation(rank), true, false)};
-  for (const bool repeated : {true, false}) {
-    attention.key = TraceOperand(key, transposed, true, repeated);
-    attention.value = TraceOperand(value, IdentityPermutation(rank), false, repeated);
-    if (attention.key.repeats == attention.value.repeats) break;
-  }
+  std::tie(attention.key, attention.value) = TraceKeysAndValues(key, transposed, value);
   std::vector<Node*> nodes = attention.probabilities.nodes;
   nodes.insert(nodes.end(), attention.scores.nodes.begin(), attention.scores.nodes.end());
   CheckReaders(nodes, root);
@@ -224,6 +231,28 @@ std::optional<Recognition> RecognizeAttention(const Model& model, Node& root) {
     nodes.insert(nodes.end(), operand->nodes.begin(), operand->nodes.end());
   }
   return Recognition{nodes, [attention](Builder& builder) { Build(builder, attention); }};
+}
+
+std::optional<Recognition> RecognizeAttentionOperands(const Model&, Node& root) {
+  const auto has_heads = [](const Value* operand) { return operand->type.rank() == 4; };
+  if (root.outputs.size() > 1 || root.inputs.size() > 4 || !root.FindAttribute("scale") ||
+      !std::all_of(root.inputs.begin(), root.inputs.begin() + 3, has_heads))
+    return std::nullopt;
+  std::vector<Operand> operands(3, TraceOperand(root.input(0), IdentityPermutation(4), true, false));
+  std::tie(operands[1], operands[2]) =
+      TraceKeysAndValues(root.input(1), IdentityPermutation(4), root.input(2));
+  std::vector<Node*> nodes;
+  for (const Operand& operand : operands)
+    nodes.insert(nodes.end(), operand.nodes.begin(), operand.nodes.end());
+  const auto scale = static_cast<float>(Op(root).Float("scale") * operands[0].scale * operands[1].scale);
+  if (nodes.empty() || !std::isnormal(scale)) return std::nullopt;
+  return Recognition{nodes, [&root, operands, scale](Builder& builder) {
+                       for (int i = 0; i < 3; ++i)
+                         builder.editor().SetInput(root, i, operands[i].Build(builder));
+                       builder.editor().SetAttribute(root, "scale", scale);
+                       builder.editor().RemoveAttribute(root, "kv_num_heads");
+                       builder.editor().RemoveAttribute(root, "q_num_heads");
+                     }};
 }
 
 }  // namespace graphweld

@@ -11,6 +11,8 @@ std::vector<RecognizerRule> RecognizerRules() {
                         {"Add", "Concat", "Reshape"}, {"RotaryEmbedding"}, RecognizeRotary}},
       {"transformers", {"attention", kRounding, "softmax(scale Q K^T + mask) V becomes Attention.",
                         {"MatMul"}, {"Attention"}, RecognizeAttention}},
+      {"transformers", {"attention_operands", kRounding, "Attention scales its operands and repeats their heads itself.",
+                        {"Attention"}, {"Attention"}, RecognizeAttentionOperands}},
       {"transformers", {"attention_heads", kExact, "Attention cuts its operands into heads itself.",
                         {"Transpose", "Reshape"}, {"Attention"}, RecognizeAttentionHeads}},
       {"transformers", {"attention_cache", kExact, "Attention appends to the cache of keys and values itself.",

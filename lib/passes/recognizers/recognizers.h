@@ -18,6 +18,7 @@ struct RecognizerRule {
 std::vector<RecognizerRule> RecognizerRules();
 
 std::optional<Recognition> RecognizeAttention(const Model& model, Node& root);
+std::optional<Recognition> RecognizeAttentionOperands(const Model& model, Node& root);
 std::optional<Recognition> RecognizeAttentionHeads(const Model& model, Node& root);
 std::optional<Recognition> RecognizeAttentionCache(const Model& model, Node& root);
 std::optional<Recognition> RecognizeRotary(const Model& model, Node& root);
