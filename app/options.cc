@@ -82,7 +82,7 @@ void AddPipelineFlags(Flags& flags, PipelineSettings& settings) {
   flags.Integer("--opset,--target-opset", settings.opset, kFirstOpset, kLastOpset,
                 "Raise the opset, and use the fused standard operators that it allows");
   flags.Custom("--fold-limit,--size-threshold", "SIZE", Arity::kOne,
-               "The most by which folding one node may grow the model (default 1KB)",
+               "The most by which folding one node may grow the model (default 64MB)",
                [&settings](const std::string& text) { settings.fold_limit_bytes = ParseByteSize(text); });
   AddFamiliarPipelineFlags(flags, settings);
 }

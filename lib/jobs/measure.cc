@@ -14,6 +14,8 @@ namespace {
 enum { kOriginal, kOptimized, kFused };
 constexpr const char* kVariantIds[] = {"original", "optimized", "fused"};
 constexpr int kMostProfiledRuns = 15;
+// A model whose six rounds would take longer than this gets fewer, and no confidence intervals.
+constexpr double kMostTimingMs = 20'000;
 
 // Why the fused plan's results cannot be trusted; empty when they can. Outputs that plainly agree settle it.
 // Others get a full comparison, which allows for random numbers and for models that amplify rounding.
@@ -67,6 +69,7 @@ void MeasureVariants(const Model& original, const Model& optimized, const Verify
     const Inputs inputs = TimingInputs(original, options.request);
     std::vector<Plan> plans;
     std::vector<std::vector<Datum>> outputs;
+    const double start_ms = NowMs();
     for (const int variant : {kOriginal, kOptimized, kFused}) {
       PlanOptions plan = options.trial.plan;
       plan.level = variant == kFused ? kDefaultLevel : 0;
@@ -74,6 +77,10 @@ void MeasureVariants(const Model& original, const Model& optimized, const Verify
       outputs.push_back(
           plans.emplace_back(variant == kOriginal ? original : optimized, inputs, plan).Run(inputs));
     }
+    double round_ms = NowMs() - start_ms;
+    for (const Plan& plan : plans) round_ms -= plan.statistics().compilation_time_ms;
+    if (runs == 0 && 6 * round_ms > kMostTimingMs)
+      runs = std::max(1, static_cast<int>(kMostTimingMs / round_ms));
     const std::string fault = FusionFault(optimized, outputs[kOptimized], outputs[kFused], options);
     if (!fault.empty()) {
       report.variants[kFused].error = fault;

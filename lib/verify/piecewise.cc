@@ -15,10 +15,26 @@ namespace {
 // piece that differs takes in its neighbours this many times before the difference counts.
 constexpr int kMostWidenings = 8;
 
-TrialResult ComparePiece(const Piece& piece, const Inputs& inputs, const PiecewiseOptions& options) {
+Inputs Compute(const Model& model, const Inputs& inputs, const std::vector<int>& ids,
+               const PlanOptions& options) {
+  Model copy = model.Clone();
+  std::vector<Value*> values;
+  values.reserve(ids.size());
+  for (int id : ids) values.push_back(&copy.value(id));
+  SetOutputs(copy, values, std::vector<std::string>(ids.size()));
+  return Plan(copy, inputs, options).Run(inputs);
+}
+
+TrialResult ComparePiece(const Model& whole, const Regions& regions, const Piece& piece, const Inputs& inputs,
+                         const PiecewiseOptions& options) {
   InputRequest request{.seed = options.seed};
-  for (int place : piece.inputs) request.data.push_back(place < std::ssize(inputs) ? inputs[place] : Datum());
+  std::vector<int> sources;
+  for (int place : piece.inputs) {
+    request.data.push_back(place < std::ssize(inputs) ? inputs[place] : Datum());
+    sources.push_back(regions.sources[place]);
+  }
   try {
+    if (options.real_operands) request.data = Compute(whole, inputs, sources, options.trial.plan);
     request.shapes = ChooseShapes(piece.pair.expected, request, options.recipe.sizing);
     const double bytes = BytesToRun(WithShapes(piece.pair.expected, request.shapes)) +
                          BytesToRun(WithShapes(piece.pair.actual, request.shapes));
@@ -31,12 +47,13 @@ TrialResult ComparePiece(const Piece& piece, const Inputs& inputs, const Piecewi
   }
 }
 
-TrialResult CompareRegions(const Regions& regions, const Inputs& inputs, const PiecewiseOptions& options) {
+TrialResult CompareRegions(const Model& whole, const Regions& regions, const Inputs& inputs,
+                           const PiecewiseOptions& options) {
   TrialResult total;
   // Half the budget leaves room for what an estimate by the sizes of values misses.
   for (const std::vector<int>& outputs :
        GroupOutputs(regions, static_cast<double>(options.memory_budget) / 2)) {
-    TrialResult result = ComparePiece(PieceOf(regions, outputs), inputs, options);
+    TrialResult result = ComparePiece(whole, regions, PieceOf(regions, outputs), inputs, options);
     for (int& output : result.differing) output = outputs[output];
     total.Add(result);
   }
@@ -56,11 +73,12 @@ std::set<int> Neighbours(const Regions& regions, const std::vector<int>& differi
 TrialResult ComparePiecewise(const ModelPair& shaped, std::span<const NodePair> opaque, const Inputs& inputs,
                              const PiecewiseOptions& options) {
   std::vector<NodePair> held(opaque.begin(), opaque.end());
-  if (options.by_rewrite) std::ranges::copy(UntouchedNodes(shaped), std::back_inserter(held));
+  if (options.by_rewrite)
+    std::ranges::copy(UntouchedNodes(shaped, !options.real_operands), std::back_inserter(held));
   bool like_operands = true;
   for (int widenings = 0;;) {
     const Regions regions = CutAround(shaped, held, like_operands);
-    TrialResult result = CompareRegions(regions, inputs, options);
+    TrialResult result = CompareRegions(shaped.expected, regions, inputs, options);
     if (result.differing.empty()) {
       if (result.not_run.empty() || opaque.empty() || !std::exchange(like_operands, false)) return result;
       continue;

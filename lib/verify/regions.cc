@@ -125,11 +125,14 @@ std::vector<NodePair> OpaqueNodes(const ModelPair& pair) {
   return pairs;
 }
 
-std::vector<NodePair> UntouchedNodes(const ModelPair& shaped) {
-  const auto same_layout = [](const Value* a, const Value* b) { return !a || SameType(a->type, b->type); };
+std::vector<NodePair> UntouchedNodes(const ModelPair& shaped, bool static_only) {
+  const auto same_layout = [](const Value* a, const Value* b) {
+    return !a || !Contradicts(a->type, b->type);
+  };
   // Integers are shapes and indices, whose values rewrites rely on.
-  const auto is_data = [](const Value* value) {
-    return !value || (value->type.is_tensor() && IsFloat(value->type.element) && value->type.StaticDims());
+  const auto is_data = [&](const Value* value) {
+    return !value || (value->type.is_tensor() && IsFloat(value->type.element) &&
+                      (!static_only || value->type.StaticDims()));
   };
   std::vector<NodePair> pairs =
       PairNodes(SortedNodes(shaped.expected.graph()), SortedNodes(shaped.actual.graph()), /*by_order=*/false);
@@ -147,6 +150,7 @@ Regions CutAround(const ModelPair& shaped, std::span<const NodePair> held, bool 
   Model &expected = regions.pair.expected, &actual = regions.pair.actual;
   regions.readers.assign(actual.graph().outputs().size(), -1);
   regions.writers.assign(actual.graph().inputs.size(), -1);
+  for (const Value* input : expected.graph().inputs) regions.sources.push_back(input->id);
   std::unordered_map<int, int> places;
   for (int i = 0; i < std::ssize(held); ++i) places.try_emplace(held[i].expected, i);
 
@@ -171,6 +175,7 @@ Regions CutAround(const ModelPair& shaped, std::span<const NodePair> held, bool 
       StandIn(actual, other.output(result->output_index), name, type);
       StandIn(expected, result, name, type);
       regions.writers.push_back(place->second);
+      regions.sources.push_back(result->id);
     }
   }
   BypassCopies(expected);

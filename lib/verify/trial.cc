@@ -93,7 +93,9 @@ TrialResult Trial::Run(const Inputs& inputs) {
     outputs = actual_plan_->Run(inputs);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kInput || names.empty()) return {.not_run = error.what()};
-    return {.differing = {0}, .mismatch = {names[0].name, StrCat("it cannot be computed: ", error.what())}};
+    TrialResult result{.mismatch = {names[0].name, StrCat("it cannot be computed: ", error.what())}};
+    for (int i = 0; i < std::ssize(names); ++i) result.differing.push_back(i);
+    return result;
   }
 
   TrialResult result;

@@ -152,18 +152,27 @@ class Verifier {
     const bool fits = BytesToRun(shaped_->expected) + BytesToRun(shaped_->actual) <=
                       static_cast<double>(options_.memory_budget);
     PiecewiseOptions piecewise{options_.trial, recipe, request.seed, options_.memory_budget, !fits};
+    piecewise.real_operands = fits && opaque_.empty();
+    const Inputs inputs =
+        piecewise.real_operands ? GenerateInputs(pair_.expected, request, recipe) : request.data;
     TrialResult result;
-    if (fits && opaque_.empty()) {
-      result = CompareWhole(GenerateInputs(pair_.expected, request, recipe));
+    if (piecewise.real_operands) {
+      result = CompareWhole(inputs);
     } else {
       UseMethod(fits ? "regions" : "rewrites");
-      result = ComparePiecewise(*shaped_, opaque_, request.data, piecewise);
+      result = ComparePiecewise(*shaped_, opaque_, inputs, piecewise);
     }
     if (!fits || result.unstable == 0 || !result.differing.empty()) return result;
     // Rounding is amplified on the way to the outputs, and could hide a fault there. Short pieces cannot.
+    // They keep many tensors at once, so typical sizes that are only a guess are left to the smaller sets.
+    if (recipe.sizing == Sizing::kTypical && options_.request.shapes.empty() &&
+        options_.request.data.empty() &&
+        request.shapes != ChooseShapes(pair_.expected, {}, Sizing::kDistinct)) {
+      return {.not_run = "at typical sizes it amplifies rounding too much to compare"};
+    }
     piecewise.by_rewrite = true;
     ++unstable_sets_;
-    result.Add(ComparePiecewise(*shaped_, opaque_, request.data, piecewise));
+    result.Add(ComparePiecewise(*shaped_, opaque_, inputs, piecewise));
     return result;
   }
 

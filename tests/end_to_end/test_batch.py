@@ -111,7 +111,7 @@ def test_limits_end_one_model(batch, write_model):
     write_model("g (float[8000,8000] x) => (float[8000,8000] y) { y = Exp(x) }", "models/huge.onnx")
     entries = batch("--timeout", 3, "--memory-limit", "200MiB", "--memory-budget", "64GiB", "-j", 2, status=1)
     assert entries["endless.onnx"]["status"] == "timed out"
-    assert "memory" in entries["huge.onnx"]["error"]
+    assert "memory" in entries["huge.onnx"]["report"]["verification"]["reason"]
     assert {entries[name]["status"] for name in NAMES} == {"done"}
 
 

@@ -58,7 +58,8 @@ def test_spellings_that_fix_shapes(graphweld, write_model, flags, tmp_path):
     assert shapes(tmp_path / "out.onnx") == [[2, 3], [2, 3]]
 
 
-def test_other_familiar_spellings(graphweld, write_model, read_report, tmp_path):
+def test_other_familiar_spellings(graphweld, write_model, read_report, root, tmp_path):
+    table = (root / "app" / "familiar_options.cc").read_text()
     source = write_model(TWO)
 
     def result(*flags):
@@ -67,6 +68,7 @@ def test_other_familiar_spellings(graphweld, write_model, read_report, tmp_path)
 
     assert "Neg" not in [node.op_type for node in result().graph.node]
     assert "Neg" in [node.op_type for node in result("--skip-constant-folding", "--skip-optimization").graph.node]
+    assert result("--skip-optimization", *re.findall(r'{"((?:fuse|eliminate)_\w+)", {', table))
     assert [value.name for value in result("--unused-output", "z").graph.output] == ["y"]
     assert result("--target-opset", 21).opset_import[0].version == 21
     result(
