@@ -126,16 +126,36 @@ Value* GlobalPoolOfOneAxis(Builder& builder, const Node& node) {
   return Reshaped(builder, builder.Make(node.op, {sequence}), DimsOf(*node.output()));
 }
 
+bool IsHalf(const Value* value) {
+  return value &&
+         (value->type.element == ElementType::kFloat16 || value->type.element == ElementType::kBfloat16);
+}
+
+// The result is rounded to its own type once, as the reference rounds it.
+Value* InSinglePrecision(Builder& builder, const Node& node) {
+  const auto cast = [&](Value* value, ElementType type) {
+    return builder.Make("Cast", {value}, {{"to", static_cast<int64_t>(type)}});
+  };
+  std::vector<Value*> inputs = node.inputs;
+  for (Value*& input : inputs) {
+    if (IsHalf(input)) input = cast(input, ElementType::kFloat32);
+  }
+  return cast(builder.Remake(node, inputs)->output(), node.output()->type.element);
+}
+
 using Decomposition = Value* (*)(Builder&, const Node&);
 
 Decomposition DecompositionOf(const Node& node) {
   const auto is_static = [](const Value* value) {
     return !value || value->type.StaticSize().value_or(0) > 0;
   };
-  if (!IsFloat32(node.input(0)) || node.outputs.size() != 1 || !is_static(node.output()) ||
-      !std::ranges::all_of(node.inputs, is_static)) {
+  if (node.outputs.size() != 1 || !is_static(node.output()) || !std::ranges::all_of(node.inputs, is_static)) {
     return nullptr;
   }
+  const bool is_product = node.Is("MatMul") || node.Is("Gemm") || node.Is("Conv") ||
+                          node.Is("ConvTranspose") || node.Is("Attention");
+  if (is_product && IsHalf(node.input(0))) return InSinglePrecision;
+  if (!IsFloat32(node.input(0))) return nullptr;
   const int rank = node.input(0)->type.rank();
   if (node.Is("LRN") && rank >= 2) return LrnAsElementwise;
   if (rank != 5) return nullptr;
@@ -146,15 +166,17 @@ Decomposition DecompositionOf(const Node& node) {
 
 }  // namespace
 
-void Decompose(Model& model) {
+bool Decompose(Model& model) {
+  bool changed = false;
   Rewriter rewriter(model);
   for (Node* node : SortedNodes(model.graph())) {
     const Decomposition decomposition = node->alive && node->output() ? DecompositionOf(*node) : nullptr;
     if (!decomposition) continue;
-    rewriter.Apply("decompose", *node, [&](Builder& builder) {
+    changed |= rewriter.Apply("decompose", *node, [&](Builder& builder) {
       builder.Replace(*node->outputs[0], decomposition(builder, *node));
     });
   }
+  return changed;
 }
 
 }  // namespace graphweld

@@ -1,12 +1,12 @@
-// Spells operators that have no kernel of their own with those that have: LRN, and convolution and pooling in
-// three dimensions.
+// Spells operators that have no kernel of their own with those that have: LRN, convolution and pooling in
+// three dimensions, and products in half precision.
 #pragma once
 
 #include "graph/graph.h"
 
 namespace graphweld {
 
-// For the plan's own copy of a model: only float32 nodes with static shapes are replaced.
-void Decompose(Model& model);
+// For the plan's own copy of a model: only nodes with static shapes are replaced. Returns whether any was.
+bool Decompose(Model& model);
 
 }  // namespace graphweld

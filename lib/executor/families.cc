@@ -14,6 +14,7 @@ std::span<const Family> AllFamilies() {
 
       LowerLinear, LowerMatMul, LowerAttention, LowerRotaryEmbedding, LowerRowNormalization,
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
+      LowerMatMulInteger, LowerDynamicQuantizeLinear,
 
       LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
 

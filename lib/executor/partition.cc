@@ -46,9 +46,11 @@ bool GainsByWaiting(const Node& node, const std::vector<const Value*>& operands)
   return HasOpenShapes(node) && !parameters.empty() && std::ranges::all_of(parameters, CanPin);
 }
 
-// By value id: whether the shapes of the later nodes follow from the value's elements.
+// By value id: whether the shapes of the later nodes follow from the value's elements. Floats count only as
+// parameters themselves: those further back change far more often than the shapes, and each change costs a
+// stage.
 std::vector<bool> FindDecidingValues(const Model& model, const std::vector<const Node*>& later) {
-  std::vector<bool> deciding(model.value_count());
+  std::vector<bool> deciding(model.value_count()), parameter(model.value_count());
   for (auto next = later.rbegin(); next != later.rend(); ++next) {
     const Node& node = **next;
     const bool feeds_parameter =
@@ -58,6 +60,12 @@ std::vector<bool> FindDecidingValues(const Model& model, const std::vector<const
     if (!feeds_parameter && !HasOpenShapes(node)) continue;
     for (const Value* value : feeds_parameter ? OperandsOf(node) : ParametersOf(node))
       deciding[value->id] = true;
+    for (const Value* value : ParametersOf(node)) parameter[value->id] = true;
+  }
+  for (const Node* node : later) {
+    for (const Value* value : OperandsOf(*node)) {
+      if (IsFloat(value->type.element) && !parameter[value->id]) deciding[value->id] = false;
+    }
   }
   return deciding;
 }

@@ -180,11 +180,12 @@ void CutAt(Model& model, std::span<const int> boundary, const std::vector<bool>&
 
 int64_t Specialize(Model& model, int level) {
   int64_t removed = Folder(model).Run();
-  if (level == 0) return removed;
-  RunPipeline(model, DefaultPipeline(level));
-  SkipDeadRows(model);
-  Decompose(model);
-  return removed + Folder(model).Run();
+  if (level > 0) {
+    RunPipeline(model, DefaultPipeline(level));
+    SkipDeadRows(model);
+  }
+  if (Decompose(model) || level > 0) removed += Folder(model).Run();
+  return removed;
 }
 
 std::vector<int> SourcesOf(const Model& model, const Node& node, int source_nodes) {

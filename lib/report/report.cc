@@ -66,7 +66,7 @@ Compilation CompilationOf(const Plan& plan) {
   const PlanStatistics figures = plan.statistics();
   return {figures.compilation_time_ms, figures.original_nodes,        figures.optimized_nodes,
           figures.fusions_applied,     figures.dead_nodes_eliminated, figures.estimated_memory_bytes(),
-          figures.execution_steps};
+          figures.execution_steps,     figures.arena_bytes,           figures.live_bytes};
 }
 
 std::vector<KernelProfile> KernelsOf(const Plan& plan, const std::vector<double>& step_ms) {

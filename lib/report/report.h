@@ -56,6 +56,7 @@ struct Compilation {
   std::optional<double> time_ms;
   std::optional<int64_t> original_nodes, optimized_nodes, fusions_applied, dead_nodes_eliminated;
   std::optional<int64_t> memory_bytes, steps;
+  std::optional<int64_t> arena_bytes, live_bytes;
 };
 
 // One step of a timed plan.

@@ -54,6 +54,8 @@ Document CompilationJson(const Compilation& plan) {
           {"fusions_applied", OrNull(plan.fusions_applied)},
           {"dead_nodes_eliminated", OrNull(plan.dead_nodes_eliminated)},
           {"estimated_memory_bytes", OrNull(plan.memory_bytes)},
+          {"arena_bytes", OrNull(plan.arena_bytes)},
+          {"live_bytes", OrNull(plan.live_bytes)},
           {"execution_steps", OrNull(plan.steps)}};
 }
 

@@ -62,6 +62,18 @@ TEST_CASE("a branch that depends on data is planned when it is taken") {
                         {{3, -1}, {-3, 1}, {5, -2}}, 2);
 }
 
+TEST_CASE("a stage is kept while the shapes stay, though the floats that decide them change") {
+  const Model model = ModelOf(R"((float[3] x) => (y) <int64[1] zero = {0}> {
+      i = NonZero(x) g = Gather(x, i) m = ReduceMin<keepdims=0>(g) a = Add(x, m) top = ReduceMax(a)
+      n = Cast<to=7>(top) y = Slice(x, zero, n) })");
+  Plan plan(model, Floats({1.1, 1.2, 1.3}));
+  plan.Execute(Floats({1.1, 1.2, 1.3}));
+  const double first_build = plan.statistics().compilation_time_ms;
+  const std::vector<Datum> other = Floats({1.3, 1.1, 1.4});
+  CheckAgreement(plan.Run(other), EvaluateModel(model, other));
+  CHECK(plan.statistics().compilation_time_ms == first_build);
+}
+
 TEST_CASE("a loop reads what the steps before it computed") {
   CheckSequenceOfInputs(R"((float[2] x) => (y) <int64 n = {300}, bool go = {1}> {
       t = Tanh(x)

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "harness/samples.h"
-#include "support/tensor.h"
 
 namespace graphweld::kernels {
 namespace {
@@ -49,13 +48,17 @@ std::vector<double> Exact(const Operands& x) {
 
 std::optional<std::vector<float>> PairedProduct(const Operands& x, const StridedMatrix& weights,
                                                 const GemmEpilogue& epilogue = {}) {
-  Tensor b(ElementType::kFloat32, {Paired()->packed_size(x.depth, x.columns)});
-  Tensor a(ElementType::kFloat32, {Paired()->packed_rows_size(x.rows, x.depth)});
-  if (!Paired()->pack(weights, b.mutable_values<float>().data())) return std::nullopt;
-  const PairedMatrix packed = {b.values<float>().data(), x.depth, x.columns};
-  Paired()->pack_rows(x.a.data(), x.depth, x.rows, packed, a.mutable_values<float>().data());
-  std::vector<float> c(x.rows * x.columns);
-  Paired()->multiply({a.values<float>().data(), x.rows, packed, c.data(), x.columns, epilogue}, 0, x.columns);
+  struct alignas(64) Line {
+    float floats[16];
+  };
+  std::vector<Line> lines_of_b(Paired()->packed_size(x.depth, x.columns) / 16);
+  std::vector<Line> lines_of_a(Paired()->packed_rows_size(x.rows, x.depth) / 16);
+  float *const a = lines_of_a.front().floats, *const b = lines_of_b.front().floats;
+  if (!Paired()->pack(weights, b)) return std::nullopt;
+  const PairedMatrix packed = {b, x.depth, x.columns};
+  Paired()->pack_rows(x.a.data(), x.depth, x.rows, packed, a);
+  std::vector<float> c(x.rows * x.columns, NAN);
+  Paired()->multiply({a, x.rows, packed, c.data(), x.columns, epilogue}, 0, x.columns);
   return c;
 }
 

@@ -10,6 +10,10 @@ bool LowerLinear(Lowering& lowering, const Node& node);
 // Any other MatMul or Gemm.
 bool LowerMatMul(Lowering& lowering, const Node& node);
 
+// MatMulInteger with constant weights, summed exactly by the float product.
+bool LowerMatMulInteger(Lowering& lowering, const Node& node);
+bool LowerDynamicQuantizeLinear(Lowering& lowering, const Node& node);
+
 bool LowerAttention(Lowering& lowering, const Node& node);
 bool LowerRotaryEmbedding(Lowering& lowering, const Node& node);
 

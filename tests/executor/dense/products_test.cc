@@ -39,6 +39,28 @@ TEST_CASE("a product leaves alone what it cannot apply") {
   });
 }
 
+TEST_CASE("dynamic quantization and its products give the bits of the reference") {
+  const Model model =
+      ModelOf(R"((float[2,30,700] x) => (y, q, s, z) <int64[2] size = {700,270}, uint8 zero = {3}> {
+      q, s, z = DynamicQuantizeLinear(x)
+      w = ConstantOfShape<value = uint8[1] {254}>(size)
+      y = MatMulInteger(q, w, z, zero) })");
+  std::vector<Datum> inputs = SampleInputs(model);
+  for (int i = 0; i < 700; ++i) inputs[0].tensor.SetDouble(i, 1000 - i % 7);  // A sum past 2^24.
+  CHECK(CheckPlans(model, inputs, 0) == "quantize linear.integer");
+  const Model by_column =
+      ModelOf(R"((int8[5,2] x) => (y) <int8[2,3] w = {-128,127,5,0,-7,9}, int8[3] z = {127,-128,0}> {
+      y = MatMulInteger(x, w, , z) })");
+  CHECK(CheckPlans(by_column, SampleInputs(by_column), 0) == "linear.integer");
+  CheckWithElement("(float[9] x) => (q, s, z) { q, s, z = DynamicQuantizeLinear(x) }", 4,
+                   {NAN, INFINITY, -INFINITY});
+}
+
+TEST_CASE("a product in half precision runs on the float kernels") {
+  const Model model = ModelOf("(float16[9,40] x, float16[40,30] w) => (y) { y = MatMul(x, w) }");
+  CHECK(CheckPlans(model, SampleInputs(model), 1e-3) == "reference:Cast linear reference:Cast");
+}
+
 TEST_CASE("a product works in the layout of its operands") {
   CheckSteps({
       {"linear+add", R"((float[3,4,8] x, float[8,8] w) => (y) {
