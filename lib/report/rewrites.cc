@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include <algorithm>
+
 #include "graph/traversal.h"
 #include "support/text.h"
 
@@ -13,10 +15,18 @@ void AddRewrites(const Model& model, const PipelineResult& result, Report& repor
   report.optimization_time_ms = result.time_ms;
   report.passes = result.passes;
   report.assumptions = result.assumptions;
+  // Of the rewrites that led to each node, the one that took away the most nodes.
   std::vector<const Rewrite*> made_by(model.node_count());
+  const auto gain = [](const Rewrite* rewrite) {
+    return rewrite ? std::ssize(rewrite->erased) - std::ssize(rewrite->added) : INT64_MIN;
+  };
   for (const Rewrite& rewrite : result.rewrites) {
     if (!FindPass(rewrite.name)) ++report.rule_counts[rewrite.name];
-    for (int id : rewrite.added) made_by[id] = &rewrite;
+    for (int id : rewrite.added) {
+      const std::vector<int>& earlier = model.node(id).absorbed;
+      made_by[id] = earlier.size() == 1 ? nullptr : &rewrite;
+      for (int source : earlier) made_by[id] = std::ranges::max(made_by[id], made_by[source], {}, gain);
+    }
   }
   for (const std::string& name : result.runaways) {
     report.failures.push_back(

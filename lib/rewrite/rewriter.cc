@@ -41,6 +41,9 @@ std::string Build(Editor& editor, Node& anchor, const std::function<void(Builder
 // The node that now does the work of the erased ones, if any does.
 Node* FusedNode(const Model& model, Node& anchor, const Change& change) {
   if (!anchor.Subgraphs().empty() || model.FindFunction(anchor)) return nullptr;  // Inlining fuses nothing.
+  // A rewrite that rebuilds a region says itself which node stands for which.
+  if (std::ranges::any_of(change.added, [](const Node* node) { return !node->absorbed.empty(); }))
+    return nullptr;
   Node* best = nullptr;
   const auto weight = [](const Node& node) {
     return HasTrait(node, kView) ? 0 : HasTrait(node, kMovement) ? 1 : HasTrait(node, kElementwise) ? 2 : 3;

@@ -76,10 +76,13 @@ TrialResult ComparePiecewise(const ModelPair& shaped, std::span<const NodePair> 
   if (options.by_rewrite)
     std::ranges::copy(UntouchedNodes(shaped, !options.real_operands), std::back_inserter(held));
   bool like_operands = true;
+  TrialResult narrower;
   for (int widenings = 0;;) {
     const Regions regions = CutAround(shaped, held, like_operands);
     TrialResult result = CompareRegions(shaped.expected, regions, inputs, options);
     if (result.differing.empty()) {
+      // A wider piece clears a difference only by agreeing.
+      if (widenings > 0 && (!result.not_run.empty() || result.unstable > narrower.unstable)) return narrower;
       if (result.not_run.empty() || opaque.empty() || !std::exchange(like_operands, false)) return result;
       continue;
     }
@@ -87,6 +90,7 @@ TrialResult ComparePiecewise(const ModelPair& shaped, std::span<const NodePair> 
     const auto first = neighbours.lower_bound(static_cast<int>(opaque.size()));
     if (first == neighbours.end() || ++widenings > kMostWidenings) return result;
     for (auto place = neighbours.end(); place != first;) held.erase(held.begin() + *--place);
+    narrower = std::move(result);
   }
 }
 

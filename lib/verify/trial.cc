@@ -117,16 +117,17 @@ TrialResult Trial::Run(const Inputs& inputs) {
 
 bool Trial::IsUnstable(const Inputs& inputs, int output, const Agreement& found) {
   if (options_.tolerance.rtol || options_.tolerance.atol) return false;  // The user's bounds are final.
-  while (std::ssize(shaken_outputs_) < kShakes) {
-    const int seed = static_cast<int>(shaken_outputs_.size()) + 1;
-    shaken_outputs_.push_back(RunShaken(pair_.expected, inputs, options_.plan, seed));
+  for (int shake = 0; shake < kShakes; ++shake) {
+    if (shake == std::ssize(shaken_outputs_)) {
+      shaken_outputs_.push_back(RunShaken(pair_.expected, inputs, options_.plan, shake + 1));
+    }
+    if (shaken_outputs_[shake].empty()) continue;
+    const Agreement own =
+        Compare(expected_outputs_[output], shaken_outputs_[shake][output], {.rtol = 0, .atol = 0});
+    if (!own.same_layout || (found.same_layout && found.absolute_error <= kShakeMargin * own.absolute_error))
+      return true;
   }
-  return std::ranges::any_of(shaken_outputs_, [&](const std::vector<Datum>& shaken) {
-    if (shaken.empty()) return false;
-    const Agreement own = Compare(expected_outputs_[output], shaken[output], {.rtol = 0, .atol = 0});
-    return !own.same_layout ||
-           (found.same_layout && found.absolute_error <= kShakeMargin * own.absolute_error);
-  });
+  return false;
 }
 
 std::optional<Mismatch> Trial::FirstDifference(const Inputs& inputs, int output) const {

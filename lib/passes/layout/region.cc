@@ -204,7 +204,8 @@ void Region::RebuildNode(Builder& builder, Node& node) {
     if (!converted_.contains(input)) converted_[input] = relayout_.Enter(builder, *input);
     input = converted_[input];
   }
-  const Node* copy = relayout_.Rebuild(builder, node, std::move(inputs));
+  Node* copy = relayout_.Rebuild(builder, node, std::move(inputs));
+  copy->absorbed = {node.id};
   for (size_t i = 0; i < node.outputs.size(); ++i)
     if (node.outputs[i]) Publish(builder, *node.outputs[i], copy->output(i));
 }

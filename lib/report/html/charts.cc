@@ -11,8 +11,8 @@
 namespace graphweld {
 namespace {
 
-constexpr double kBoxWidth = 104, kBoxHeight = 20, kColumn = 112, kRow = 32;
-constexpr size_t kMostDrawnNodes = 40;
+constexpr double kBoxWidth = 116, kBoxHeight = 20, kColumn = 124, kRow = 32;
+constexpr size_t kMostDrawnNodes = 24;
 constexpr size_t kMostPlottedSteps = 2000;
 
 std::string Svg(double width, double height, const std::string& content) {
