@@ -7,6 +7,7 @@
 #include "graph/editor.h"
 #include "graph/traversal.h"
 #include "ops/inference.h"
+#include "ops/interpreter.h"
 #include "ops/operator.h"
 #include "report/work.h"
 #include "support/integers.h"
@@ -31,6 +32,37 @@ void CountOperators(const Model& model, const Graph& graph, std::map<int, Histog
       ++counts[node->domain.empty() ? node->op : StrCat(node->domain, ".", node->op)];
     }
     for (const Graph* body : node->Subgraphs()) CountOperators(model, *body, bodies, counts);
+  }
+}
+
+// Inference follows sizes through integers only, but exporters compute some, such as "same" padding, in
+// floats.
+void EvaluateSizes(Model& model) {
+  const auto is_small = [](const Value* value) {
+    return !value || value->type.StaticSize().value_or(INT64_MAX) <= kMaxTrackedElements;
+  };
+  bool learned = false;
+  for (Node* node : SortedNodes(model.graph())) {
+    if (learned) TryInferNode(*node);
+    Value* result = node->output();
+    if (node->outputs.size() != 1 || !result || !is_small(result) ||
+        !std::ranges::all_of(node->inputs, is_small) || !node->Subgraphs().empty() ||
+        !IsDeterministic(*node) || (result->type.elements && ToConstants(*result->type.elements))) {
+      continue;
+    }
+    std::vector<Datum> operands;
+    for (int i = 0; i < std::ssize(node->inputs); ++i) {
+      if (Tensor known = Op(*node).Known(i); known || !node->inputs[i])
+        operands.emplace_back(std::move(known));
+    }
+    if (operands.size() < node->inputs.size()) continue;
+    try {
+      result->constant = EvaluateNode(model, *node, operands)[0].tensor;
+    } catch (const Error&) {
+      continue;
+    }
+    result->type = Type::Of(result->constant);
+    learned = true;
   }
 }
 
@@ -146,10 +178,12 @@ std::map<std::string, std::pair<int64_t, int64_t>> OperatorCounts(const GraphFig
 
 Model ForCosting(const Model& model, const NamedShapes& shapes) {
   Model shaped = WithShapes(model, shapes);
-  if (shaped.functions.empty() || CountOperations(shaped) > kMaxExpandedNodes) return shaped;
-  while (ExpandCalls(shaped)) {
+  if (!shaped.functions.empty() && CountOperations(shaped) <= kMaxExpandedNodes) {
+    while (ExpandCalls(shaped)) {
+    }
+    InferModel(shaped);
   }
-  InferModel(shaped);
+  EvaluateSizes(shaped);
   return shaped;
 }
 

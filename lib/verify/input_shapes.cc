@@ -18,7 +18,7 @@ namespace {
 
 constexpr int64_t kMaxInferredNodes = 400'000;  // Bounds one search to a few seconds.
 constexpr int kMaxTrials = 400;
-constexpr int64_t kLadder[] = {1, 2, 3, 4, 8, 16, 32, 48, 64, 128, 224, 256, 384, 512, 640, 1024, 16000};
+constexpr int64_t kLadder[] = {2, 3, 4, 8, 16, 32, 48, 64, 128, 224, 256, 384, 512, 640, 1024, 16000};
 constexpr int kGuessedRanks[] = {2, 4, 3, 1};
 
 enum class Role { kBatch, kLength, kImageSide, kVolumeSide };
@@ -48,17 +48,31 @@ const Dims* GivenDims(const InputRequest& request, const Value& input, size_t in
 
 Role RoleOf(const Shape& shape, size_t axis) {
   if (axis == 0) return shape.size() > 1 ? Role::kBatch : Role::kLength;
+  // A recurrent state: [layers, batch, features].
+  if (axis == 1 && shape.size() == 3 && shape[0].constant() > 1 && shape[2].is_constant())
+    return Role::kBatch;
   const auto open =
       std::count_if(shape.begin() + 1, shape.end(), [](auto& dim) { return !dim.is_constant(); });
   if (open < 2 || shape.size() < 4) return Role::kLength;
   return shape.size() == 4 ? Role::kImageSide : Role::kVolumeSide;
 }
 
-// Inference accepts these, but no runtime does: a window larger than its image, positions past their table.
+// Inference accepts these, but no runtime does: a window larger than its image, a state for
+// another batch, positions past their table.
 void RequireRunnable(const Node& node) {
   if (node.op.ends_with("Pool") || node.op.starts_with("Conv")) {
     const std::optional<int64_t> size = node.output() ? node.output()->type.StaticSize() : std::nullopt;
     Require(size.value_or(1) > 0, "an empty image");
+  }
+  if (node.Is("LSTM") || node.Is("GRU") || node.Is("RNN")) {
+    // Both have the batch on one axis: the first or the second, by the layout.
+    const int axis = 1 - static_cast<int>(Op(node).FindInt("layout").value_or(0));
+    const Value* state = node.input(5);
+    if (state && state->type.shape && node.input(0)->type.shape) {
+      Require(!Contradicts(Type::OfTensor({}, Shape{state->type.dim(axis)}),
+                           Type::OfTensor({}, Shape{node.input(0)->type.dim(axis)})),
+              "a state for another batch");
+    }
   }
   if (!node.Is("Gather") || !node.input(0)->type.shape) return;
   const Value* indices = node.input(1);
@@ -222,9 +236,9 @@ class ShapeSearch {
     return groups;
   }
 
-  bool TrySizes(const std::vector<int64_t>& candidates, Sizing sizing) {
+  bool TrySizes(const std::set<int64_t>& candidates, Sizing sizing) {
     for (const std::vector<int>& group : Groups()) {
-      std::vector<int64_t> ordered = candidates;
+      std::vector<int64_t> ordered(candidates.begin(), candidates.end());
       const int64_t now = sizing == Sizing::kSmallest ? 1 : std::max<int64_t>(sizes_[group.front()], 1);
       std::ranges::stable_sort(ordered, {}, [now](double size) { return std::max(size / now, now / size); });
       for (int64_t size : ordered) {
@@ -246,9 +260,10 @@ class ShapeSearch {
     for (int64_t a : std::set(sizes_.begin(), sizes_.end())) {
       for (int64_t b : related) sums.insert(a + b);
     }
-    return TrySizes({related.begin(), related.end()}, sizing) ||
-           TrySizes({std::begin(kLadder), std::end(kLadder)}, sizing) ||
-           TrySizes({sums.begin(), sums.end()}, sizing);
+    // A size of 1 broadcasts with anything, and so would leave the model's arithmetic on sizes untested.
+    if (sizing != Sizing::kSmallest) related.erase(1);
+    return TrySizes(related, sizing) || TrySizes({std::begin(kLadder), std::end(kLadder)}, sizing) ||
+           TrySizes(sums, sizing) || TrySizes({1}, sizing);
   }
 
   const Model& model_;

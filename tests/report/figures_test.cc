@@ -34,6 +34,14 @@ TEST_CASE("a figure that depends on the data is unknown") {
   CHECK((ShareSaved(4, 1) == 0.75 && ShareSaved(4, 5) == 0));
 }
 
+TEST_CASE("sizes that are computed in floats are followed") {
+  const GraphFigures figures =
+      FiguresOf(R"((float[N] x) => (float[M] y) <float half = {0.5}, int64[1] zero = {0}> {
+    s = Shape(x) f = Cast<to = 1>(s) h = Mul(f, half) c = Ceil(h) e = Cast<to = 7>(c) t = Slice(x, zero, e) y = Neg(t) })",
+                {{"x", {1001}}});
+  CHECK((figures.flops >= 501 && figures.flops < 510));
+}
+
 TEST_CASE("a fused chain is estimated to pass over memory once") {
   const Model model =
       TestModel("(float[1000000] x) => (float[1000000] y) { a = Neg(x) b = Abs(a) y = Relu(b) }");

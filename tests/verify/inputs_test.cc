@@ -30,7 +30,7 @@ TEST_CASE("sizes are those that the model accepts") {
     all = Concat<axis = 1>(past, fresh) y = Mul(all, mask) })");
   NamedShapes shapes = ChooseShapes(model, {}, Sizing::kDistinct);
   CHECK(shapes["past"][0] == shapes["fresh"][0]);
-  CHECK((shapes["mask"][1] == 1 || shapes["mask"][1] == shapes["past"][1] + shapes["fresh"][1]));
+  CHECK(shapes["mask"][1] == shapes["past"][1] + shapes["fresh"][1]);
   CHECK(ChooseShapes(model, {.shapes = {{"past", {6, 2}}}})["mask"][0] == 6);
 }
 
