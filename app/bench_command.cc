@@ -29,7 +29,8 @@ Action Define(Flags& flags) {
   AddRunsFlag(flags, settings->runs);
   AddInputFlags(flags, settings->inputs);
   AddOutputFlags(flags, settings->output);
-  flags.Integer("--steps", settings->step_count, 0, 10'000'000, "How many of the slowest steps to list (default 12)");
+  flags.Integer("--steps", settings->step_count, 0, 10'000'000,
+                "How many of the slowest steps and kernels to list (default 12)");
   flags.Text("--trace", "FILE", settings->trace_file, "Write the steps for chrome://tracing or Perfetto");
   return [settings] { return Run(*settings); };
 }

@@ -162,14 +162,15 @@ def measure(name: str, model: Path, options: argparse.Namespace, threads: int, s
         data = scratch
         in_child(generate_inputs, model, dict(options.dim), data)
     common = (model, "--input-data", data, "--threads", threads)
-    graphweld(options.binary, "run", *common, "--output-dir", scratch / "outputs")
+    # Memory is that of `run`, since `bench` also fills a large buffer to measure the machine's bandwidth.
+    _, peak_mib = graphweld(options.binary, "run", *common, "--output-dir", scratch / "outputs")
     error, rough_ms = in_child(check_outputs, model, data, scratch / "outputs", threads)
     if not error <= TOLERANCE:
         raise RuntimeError(f"the outputs differ from ONNX Runtime's by {error:.1e}")
     runs = max(3, min(2000, int(options.seconds * 1e3 / rough_ms)))
     samples: dict[str, list[Sample]] = {runtime: [] for runtime in ["graphweld", *options.peers]}
     for _ in range(options.rounds):
-        report, peak_mib = graphweld(options.binary, "bench", *common, "--runs", runs, "--report", "-")
+        report, _ = graphweld(options.binary, "bench", *common, "--runs", runs, "--report", "-")
         samples["graphweld"].append(
             Sample(json.loads(report)["variants"][0]["performance_profile"]["median_ms"], peak_mib)
         )

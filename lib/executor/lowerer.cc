@@ -36,7 +36,7 @@ bool SuitsFamilies(const Node& node) {
 
 class Lowerer final : public Lowering {
  public:
-  Lowerer(const Model& model, const PlanOptions& options, int source_nodes, Schedule& schedule)
+  Lowerer(Model& model, const PlanOptions& options, int source_nodes, Schedule& schedule)
       : model_(model),
         options_(options),
         source_nodes_(source_nodes),
@@ -52,7 +52,9 @@ class Lowerer final : public Lowering {
       states_[node->id] = SuitsFamilies(*node) ? State::kOpen : State::kForReference;
     }
     for (const Node* node : partition.now) {
-      if (states_[node->id] != State::kDone) LowerNode(*node);
+      if (states_[node->id] == State::kDone) continue;
+      LowerNode(*node);
+      if (!partition.has_later) DropSpentConstants();
     }
     std::vector<std::pair<Slot*, View>> exported;
     for (const Value* result : partition.results) schedule_.results.push_back(Export(*result, exported));
@@ -140,7 +142,7 @@ class Lowerer final : public Lowering {
   }
 
  private:
-  enum class State : uint8_t { kElsewhere, kForReference, kOpen, kDone };
+  enum class State : uint8_t { kElsewhere, kForReference, kOpen, kDone, kDoneByReference };
 
   // What has been asked for since the current node was offered.
   struct Turn {
@@ -230,7 +232,20 @@ class Lowerer final : public Lowering {
     EndTurn(node.Label());
   }
 
+  // Weights that the passes made would otherwise stay in memory beside their packed copies.
+  void DropSpentConstants() {
+    constexpr size_t kMostUses = 16;  // Keeps this linear. What is shared so widely is small.
+    const auto is_done = [&](const auto& use) { return states_[use.node->id] == State::kDone; };
+    for (const Node* node : turn_.nodes) {
+      for (Value* input : node->inputs) {
+        if (input && input->uses.size() <= kMostUses && std::ranges::all_of(input->uses, is_done))
+          input->constant = {};
+      }
+    }
+  }
+
   void LowerByReference(const Node& node) {
+    states_[node.id] = State::kDoneByReference;
     if (const std::string missing = MissingKernel(model_, node); !missing.empty()) {
       Fail(ErrorKind::kUnsupported, "node ", node.Label(), ": no kernel for ", missing);
     }
@@ -308,7 +323,7 @@ class Lowerer final : public Lowering {
     for (Buffer* buffer : used) buffer->base = schedule_.arena.get() + buffer->arena_offset;
   }
 
-  const Model& model_;
+  Model& model_;
   const PlanOptions& options_;
   int source_nodes_;
   Schedule& schedule_;
@@ -321,7 +336,7 @@ class Lowerer final : public Lowering {
 
 }  // namespace
 
-std::unique_ptr<Schedule> Lower(const Model& model, const Partition& partition, const PlanOptions& options,
+std::unique_ptr<Schedule> Lower(Model& model, const Partition& partition, const PlanOptions& options,
                                 int source_nodes) {
   auto schedule = std::make_unique<Schedule>();
   Lowerer(model, options, source_nodes, *schedule).Run(partition);

@@ -10,7 +10,8 @@ namespace graphweld {
 
 // Steps' origins are ids below `source_nodes`. The schedule refers to `model`. Throws kUnsupported for a node
 // that neither a family nor the reference can compute.
-std::unique_ptr<Schedule> Lower(const Model& model, const Partition& partition, const PlanOptions& options,
+// Constants that no step and no later stage reads from the model any more are taken out of it.
+std::unique_ptr<Schedule> Lower(Model& model, const Partition& partition, const PlanOptions& options,
                                 int source_nodes);
 
 }  // namespace graphweld

@@ -14,6 +14,14 @@ constexpr int64_t kHugePage = 2 << 20;
 
 }  // namespace
 
+Tensor AlignedForPacking(const Tensor& weights) {
+  if (reinterpret_cast<uintptr_t>(weights.bytes().data()) % alignof(float) == 0) return weights;
+  Tensor copy(weights.type(), weights.dims());
+  std::ranges::copy(weights.bytes(), copy.mutable_bytes().begin());
+  weights.ReleasePages();
+  return copy;
+}
+
 std::shared_ptr<std::byte> AllocatePages(int64_t bytes) {
   if (bytes > kMaxAllocationBytes) {
     Fail(ErrorKind::kLimit, "running the model needs ", bytes >> 20, " MiB in one piece; the limit is ",

@@ -7,7 +7,13 @@
 #include <memory>
 #include <vector>
 
+#include "support/tensor.h"
+
 namespace graphweld {
+
+// Float weights to be read once. Those that lie unaligned in their file are copied, but unlike Tensor::values
+// the copy goes away with the result.
+Tensor AlignedForPacking(const Tensor& weights);
 
 inline constexpr int64_t kCacheLine = 64;
 

@@ -1,7 +1,9 @@
 #include "kernels/winograd.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "kernels/dispatch.h"
 #include "support/integers.h"
@@ -77,6 +79,13 @@ void FilterRule(int64_t tile, double (&rule)[6][3]) {
   rule[tile + 1][2] = 1;
 }
 
+HWY_INLINE float WeightAt(const Winograd& winograd, int64_t filter, int64_t channel, int64_t tap) {
+  float weight;
+  const int64_t index = (filter * winograd.images.channels + channel) * 9 + tap;
+  std::memcpy(&weight, static_cast<const std::byte*>(winograd.filter) + index * sizeof(float), sizeof(float));
+  return weight;
+}
+
 const GemmKernels& Gemms() {
   return GemmKernelsFor(HWY_ARCH_ARM             ? Target::kNeon
                         : HWY_TARGET == HWY_SSE2 ? Target::kSse2
@@ -103,8 +112,7 @@ void Pack(const Winograd& winograd, float* packed) {
       for (int64_t first = panel; first < panel + width; first += kLanes, packed += kLanes) {
         HWY_ALIGN float taps[9][kLanes] = {};
         for (int64_t lane = 0; lane < std::min(kLanes, winograd.filters - first); ++lane) {
-          const float* filter = winograd.filter + ((first + lane) * channels + channel) * 9;
-          for (int tap = 0; tap < 9; ++tap) taps[tap][lane] = filter[tap];
+          for (int tap = 0; tap < 9; ++tap) taps[tap][lane] = WeightAt(winograd, first + lane, channel, tap);
         }
         const auto load = [&](int tap) HWY_ATTR { return hn::Load(kFloats, taps[tap]); };
         for (int64_t y = 0; y < side; ++y) {
@@ -227,10 +235,9 @@ HWY_NOINLINE Floats DirectSums(const Winograd& winograd, const Corner& pixel, in
       const float* input =
           images.InputImage(pixel.image) + ((top + y) * width.input + left + x) * images.input_stride;
       for (int64_t lane = 0; lane < std::min(kLanes, winograd.filters - first); ++lane) {
-        const float* filter = winograd.filter + (first + lane) * channels * 9 + y * 3 + x;
         double sum = sums[lane];
         for (int64_t channel = 0; channel < channels; ++channel)
-          sum += double{input[channel]} * filter[channel * 9];
+          sum += double{input[channel]} * WeightAt(winograd, first + lane, channel, y * 3 + x);
         sums[lane] = static_cast<float>(sum);
       }
     }

@@ -16,9 +16,9 @@ namespace graphweld::kernels {
 
 struct Winograd {
   WindowedImages images;
-  int64_t filters = 0;            // The output's channels.
-  int64_t tile = 4;               // m
-  const float* filter = nullptr;  // [filter][channel][3][3], as ONNX has it.
+  int64_t filters = 0;           // The output's channels.
+  int64_t tile = 4;              // m
+  const void* filter = nullptr;  // Floats [filter][channel][3][3] as they lie in the file, aligned or not.
   const float* packed = nullptr;
   GemmEpilogue epilogue;
 

@@ -21,7 +21,8 @@ std::vector<KernelProfile> TotalsByKernel(const std::vector<KernelProfile>& step
   for (const KernelProfile& step : steps) {
     auto& [count, total] = totals[step.kernel];
     total = {StrCat(++count), step.kernel, total.time_ms + step.time_ms,
-             total.flops.value_or(0) + step.flops.value_or(0), total.bytes.value_or(0) + step.bytes.value_or(0)};
+             total.flops.value_or(0) + step.flops.value_or(0),
+             total.bytes.value_or(0) + step.bytes.value_or(0)};
   }
   std::vector<KernelProfile> kernels;
   kernels.reserve(totals.size());
@@ -40,7 +41,8 @@ std::string SlowestText(std::vector<KernelProfile> entries, size_t count, const 
   for (const KernelProfile& entry : entries) {
     const std::optional<double> gflops = RateOf(entry.flops, entry.time_ms);
     table.AddRow({entry.kernel, MillisecondsText(entry.time_ms), PercentText(entry.time_ms / total_ms),
-                  FixedText(gflops, 1), PercentText(gflops ? std::optional(*gflops / peak_gflops) : std::nullopt),
+                  FixedText(gflops, 1),
+                  PercentText(gflops ? std::optional(*gflops / peak_gflops) : std::nullopt),
                   FixedText(RateOf(entry.bytes, entry.time_ms), 1), Printable(entry.name)});
   }
   return table.Text() + "\n";
@@ -52,19 +54,21 @@ std::string ProfileText(const Report& report, int step_count) {
   Table times({"Variant", ">Median", ">Fastest", ">95th percentile", ">Runs", ">GFLOP/s"});
   for (const Variant& variant : report.variants) {
     const PerformanceProfile& profile = variant.profile.value();
-    times.AddRow({Printable(variant.id), MillisecondsText(profile.median_ms.value), MillisecondsText(profile.min_ms),
-                  MillisecondsText(profile.p95_ms), CountText(profile.runs), FixedText(profile.gflops, 1)});
+    times.AddRow({Printable(variant.id), MillisecondsText(profile.median_ms.value),
+                  MillisecondsText(profile.min_ms), MillisecondsText(profile.p95_ms), CountText(profile.runs),
+                  FixedText(profile.gflops, 1)});
   }
   const std::string inputs = StrCat("\nInputs: ", Printable(ShapesText(report.test_shapes)), "\n");
   if (report.measured_speedup) {
-    return StrCat(times.Text(), inputs, "Speed of the second over the first: ", SpeedupText(*report.measured_speedup), "\n");
+    return StrCat(times.Text(), inputs,
+                  "Speed of the second over the first: ", SpeedupText(*report.measured_speedup), "\n");
   }
   const MachinePeaks& peaks = report.peaks.value();
   const double peak_gflops = peaks.gflops * report.variants.front().profile.value().threads;
   const Compilation& plan = report.compilation;
   return StrCat(SlowestText(report.kernels, step_count, "Step", peak_gflops),
-                SlowestText(TotalsByKernel(report.kernels), report.kernels.size(), ">Steps", peak_gflops),
-                times.Text(), inputs, "Plan: ", CountText(plan.steps), " steps for ", CountText(plan.original_nodes),
+                SlowestText(TotalsByKernel(report.kernels), step_count, ">Steps", peak_gflops), times.Text(),
+                inputs, "Plan: ", CountText(plan.steps), " steps for ", CountText(plan.original_nodes),
                 " nodes, ", BytesText(plan.memory_bytes), ", built in ", MillisecondsText(plan.time_ms),
                 "\nPeak of one core: ", FixedText(peaks.gflops, 0), " GFLOP/s, and ",
                 FixedText(peaks.gigabytes_per_second, 0), " GB/s from memory\n");

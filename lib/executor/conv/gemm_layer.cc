@@ -5,6 +5,7 @@
 
 #include "executor/conv/convolution.h"
 #include "executor/conv/paired_product.h"
+#include "executor/memory.h"
 #include "kernels/transpose.h"
 #include "support/integers.h"
 #include "support/text.h"
@@ -115,7 +116,7 @@ class GemmLayer : public Layer {
       lowering.Emit("pack", [this, by_tap](ThreadPool&) { Pack(by_tap.data()); });
       return;
     }
-    const Tensor by_tap = ByTap(convolution.weights, lowering.target());
+    const Tensor by_tap = ByTap(AlignedForPacking(convolution.weights), lowering.target());
     const float* filters = by_tap.values<float>().data();
     if (paired_size > 0)
       paired_ = PairedProduct::Make(lowering, {filters, depth_, columns_, 1, depth_}, packed_);

@@ -22,7 +22,7 @@ class WinogradLayer : public Layer {
         winograd_{.images = {shape().window, shape().channels},
                   .filters = shape().filters,
                   .tile = tile,
-                  .filter = weights_.values<float>().data()},
+                  .filter = weights_.bytes().data()},
         tiles_(shape().batch * winograd_.TilesDown() * winograd_.TilesAcross()) {
     float* packed = lowering.AllocateWeights(kernels_.packed_size(winograd_));
     kernels_.pack(winograd_, packed);

@@ -7,6 +7,7 @@
 #include "executor/dense/families.h"
 #include "executor/dense/layout.h"
 #include "executor/dense/weight_product.h"
+#include "executor/memory.h"
 #include "ops/op.h"
 #include "support/text.h"
 
@@ -25,8 +26,7 @@ Rows ReadLeft(Lowering& lowering, const Value& left, const AxisOrder& order, int
   return {view, view.RowStride(order).value(), view.size() / depth};
 }
 
-kernels::StridedMatrix WeightsOf(const Node& node) {
-  const Tensor& weights = node.input(1)->constant;
+kernels::StridedMatrix WeightsOf(const Node& node, const Tensor& weights) {
   const float* data = weights.values<float>().data();
   const int64_t height = weights.dims()[0], width = weights.dims()[1];
   if (node.Is("MatMul")) return {data, height, width, width, 1};
@@ -106,7 +106,8 @@ bool LowerLinear(Lowering& lowering, const Node& node) {
   if (node.input(2) && (Op(node).Float("beta") != 1 || !chain.SetAddend(*node.input(2)))) return false;
   chain.TakeAddends();
 
-  const kernels::StridedMatrix weights = WeightsOf(node);
+  const Tensor aligned = AlignedForPacking(b.constant);
+  const kernels::StridedMatrix weights = WeightsOf(node, aligned);
   const Rows left = ReadLeft(lowering, a, transposed ? AxisOrder{1, 0} : order, weights.depth);
   const std::optional<GatedHalves> halves = MatchGatedHalves(lowering, chain.result(), columns);
   if (halves && !chain.HasResidual() && chain.order().back() == chain.result().type.rank() - 1) {

@@ -10,6 +10,7 @@
 #include "executor/dense/families.h"
 #include "executor/dense/layout.h"
 #include "executor/dense/weight_product.h"
+#include "executor/memory.h"
 #include "ops/nn/layouts.h"
 #include "support/integers.h"
 
@@ -82,7 +83,7 @@ Recurrence::Recurrence(Lowering& lowering, const Node& node, const RecurrentLayo
   projected_ = lowering.Temporary({input_.dims[0], input_.dims[1], layout.directions * width_},
                                   ElementType::kFloat32, order);
   if (layout.batch_first) projected_ = projected_.Permuted(Dims{1, 0, 2});
-  const Tensor& weights = node.input(kWeights)->constant;
+  const Tensor weights = AlignedForPacking(node.input(kWeights)->constant);
   projection_.emplace(lowering,
                       kernels::StridedMatrix{weights.values<float>().data(), layout.input_size,
                                              layout.directions * width_, 1, layout.input_size},
@@ -94,7 +95,7 @@ Recurrence::Recurrence(Lowering& lowering, const Node& node, const RecurrentLayo
 }
 
 void Recurrence::PackRecurrence(Lowering& lowering, const Node& node) {
-  const Tensor& weights = node.input(kRecurrence)->constant;
+  const Tensor weights = AlignedForPacking(node.input(kRecurrence)->constant);
   const auto pack = [&](int64_t first, int64_t columns) {
     return gemm_->pack({weights.values<float>().data() + first * size_, size_, columns, 1, size_},
                        lowering.AllocateWeights(gemm_->PackedSize(size_, columns)));
