@@ -3,6 +3,7 @@
 //   [GRAPHWELD_TARGET=AVX2] gemm_benchmark [ROWS DEPTH COLUMNS [BLOCK_DEPTH BLOCK_KILOBYTES]]
 //
 // "Cached" repeats one product. "Streamed" goes round 128 MB of weights, as the layers of a model do.
+// "Paired" is the streamed product in two thirds of the multiplications, on the targets that have it.
 // Every figure is the best of its trials, the peak too, since other work on the machine can only slow them.
 #include <sys/mman.h>
 
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "kernels/gemm.h"
+#include "kernels/paired_gemm.h"
 #include "kernels/peak.h"
 #include "support/integers.h"
 
@@ -43,27 +45,54 @@ Buffer Filled(int64_t count) {
   return buffer;
 }
 
-// The best GFLOP/s of products that take their weights in turn from the first `copies` in `weights`.
-double Measure(const GemmKernels& kernels, const Product& product, const float* weights, int64_t copies) {
+// The best GFLOP/s of multiply(a, copy, c), whose weights are each of `copies` in turn.
+template <class Multiply>
+double BestRate(const Product& product, int64_t copies, Multiply multiply) {
   const Buffer a = Filled(product.rows * product.depth), c = Filled(product.rows * product.columns);
-  const int64_t size = kernels.PackedSize(product.depth, product.columns);
   const auto flops = static_cast<double>(2 * product.rows * product.depth * product.columns);
   std::vector<double> rates;
   for (double total_nanoseconds = 0; total_nanoseconds < 1e8 || rates.size() < 5;) {
-    const Gemm gemm = {.a = a.get(),
-                       .a_stride = product.depth,
-                       .b = {weights + std::ssize(rates) % copies * size, product.depth, product.columns},
-                       .c = c.get(),
-                       .c_stride = product.columns,
-                       .depth = product.depth,
-                       .blocking = product.blocking};
     const auto start = std::chrono::steady_clock::now();
-    kernels.multiply(gemm, {0, product.rows, 0, product.columns});
+    multiply(a.get(), std::ssize(rates) % copies, c.get());
     const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
     rates.push_back(flops / elapsed.count());
     total_nanoseconds += elapsed.count();
   }
   return std::ranges::max(rates);
+}
+
+double Measure(const GemmKernels& kernels, const Product& product, const float* weights, int64_t copies) {
+  const int64_t size = kernels.PackedSize(product.depth, product.columns);
+  return BestRate(product, copies, [&](const float* a, int64_t copy, float* c) {
+    kernels.multiply({.a = a,
+                      .a_stride = product.depth,
+                      .b = {weights + copy * size, product.depth, product.columns},
+                      .c = c,
+                      .c_stride = product.columns,
+                      .depth = product.depth,
+                      .blocking = product.blocking},
+                     {0, product.rows, 0, product.columns});
+  });
+}
+
+// With the packing of A, in blocks of rows as the executor takes them.
+double MeasurePaired(const PairedGemmKernels& kernels, const Product& product, const float* weights) {
+  constexpr int64_t kBlockRows = 128;
+  const int64_t depth = product.depth, columns = product.columns, size = kernels.packed_size(depth, columns);
+  const int64_t copies = CeilDiv(kStreamedFloats, size);
+  const Buffer packed = Filled(copies * size),
+               packed_rows = Filled(kernels.packed_rows_size(kBlockRows, depth));
+  for (int64_t copy = 0; copy < copies; ++copy)
+    Require(kernels.pack({weights, depth, columns, columns, 1}, packed.get() + copy * size),
+            "the weights are uneven");
+  return BestRate(product, copies, [&](const float* a, int64_t copy, float* c) {
+    const PairedMatrix b = {packed.get() + copy * size, depth, columns};
+    for (int64_t row = 0; row < product.rows; row += kBlockRows) {
+      const int64_t rows = std::min(kBlockRows, product.rows - row);
+      kernels.pack_rows(a + row * depth, depth, rows, b, packed_rows.get());
+      kernels.multiply({packed_rows.get(), rows, b, c + row * columns, columns}, 0, columns);
+    }
+  });
 }
 
 Target ChosenTarget() {
@@ -79,7 +108,7 @@ void Report(const std::vector<Product>& products) {
   const GemmKernels& kernels = GemmKernelsFor(target);
   const Buffer weights = Filled(kStreamedFloats);
   std::printf("%s, %.1f GB/s from memory\n", TargetName(target).data(), MeasureBandwidth(target));
-  std::printf(" rows depth columns   peak    cached GFLOP/s  streamed GFLOP/s\n");
+  std::printf(" rows depth columns   peak    cached GFLOP/s  streamed GFLOP/s    paired GFLOP/s\n");
   double peak = 0;
   for (const Product& product : products) {
     const int64_t size = kernels.PackedSize(product.depth, product.columns);
@@ -87,8 +116,13 @@ void Report(const std::vector<Product>& products) {
     for (int trial = 0; trial < 5; ++trial) peak = std::max(peak, MeasurePeakGflops(target));
     const double streamed = Measure(kernels, product, weights.get(), kStreamedFloats / size);
     const double cached = Measure(kernels, product, weights.get(), 1);
-    std::printf("%5ld %5ld %7ld %6.1f %11.1f %4.0f%% %11.1f %4.0f%%\n", product.rows, product.depth,
+    std::printf("%5ld %5ld %7ld %6.1f %11.1f %4.0f%% %11.1f %4.0f%%", product.rows, product.depth,
                 product.columns, peak, cached, 100 * cached / peak, streamed, 100 * streamed / peak);
+    if (const PairedGemmKernels* paired = PairedGemmKernelsFor(target)) {
+      const double rate = MeasurePaired(*paired, product, weights.get());
+      std::printf(" %11.1f %4.0f%%", rate, 100 * rate / peak);
+    }
+    std::printf("\n");
   }
 }
 
