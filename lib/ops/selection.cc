@@ -43,7 +43,7 @@ std::vector<int64_t> SortedPositions(int64_t count, const std::function<bool(int
 void InferTopK(Inference& op) {
   std::optional<Shape> shape = op.input(0).shape;
   if (shape) {
-    const auto k = op.FindExprs(op.Has("k") ? "k" : "K");
+    const auto k = op.Has("k") ? Shape{op.Int("k")} : op.FindExprs("K");
     Require(!k || k->size() == 1, "K must be one number");
     Expr& length = (*shape)[NormalizeAxis(op.Int("axis"), op.input(0).rank())];
     Require(!k || !(ProvenLess(k->front(), 0) || ProvenLess(length, k->front())), "K is out of range");

@@ -11,6 +11,10 @@ install(DIRECTORY schemas samples DESTINATION share/graphweld)
 install(DIRECTORY docs DESTINATION share/doc/graphweld)
 install(FILES README.md DESTINATION share/doc/graphweld OPTIONAL)
 
+install(CODE "execute_process(COMMAND \"$<TARGET_FILE:graphweld>\" completion bash
+  OUTPUT_FILE \"${PROJECT_BINARY_DIR}/graphweld.bash\" COMMAND_ERROR_IS_FATAL ANY)")
+install(FILES ${PROJECT_BINARY_DIR}/graphweld.bash DESTINATION share/bash-completion/completions RENAME graphweld)
+
 if(GRAPHWELD_BUNDLE)
   cmake_path(GET XXHASH_INCLUDE_DIR PARENT_PATH environment)
   set_target_properties(graphweld PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/graphweld")

@@ -4,6 +4,8 @@ target_include_directories(random_graphs PRIVATE ..)
 target_link_libraries(random_graphs PRIVATE graphweld_verify graphweld_formats)
 target_compile_options(random_graphs PRIVATE -O0) # Its time goes into the libraries.
 set_target_properties(random_graphs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+graphweld_reuse(random_graphs test_headers)
+add_dependencies(unit_tests random_graphs)
 add_test(NAME random_graphs COMMAND random_graphs check 0 1500)
 add_test(NAME regressions COMMAND random_graphs replay ${CMAKE_CURRENT_SOURCE_DIR}/regressions)
 set_tests_properties(random_graphs regressions PROPERTIES LABELS unit)

@@ -161,7 +161,7 @@ void SaveCase(const RandomGraph& graph, uint64_t seed, const std::string& folder
   const std::optional<Model> optimized = Optimized(graph.model, RandomPipeline(random, graph.model));
   if (!optimized || traces.empty()) return;
   const Trace& trace = traces[seed % traces.size()];
-  if (trace.IsIllConditioned()) return;
+  if (trace.MeetsQuirk() || trace.IsIllConditioned()) return;
   SaveOutputs(graph.model.graph(), trace.outputs(), folder);
   SaveModel(graph.model, folder + "/model.onnx");
   SaveModel(*optimized, folder + "/optimized.onnx");

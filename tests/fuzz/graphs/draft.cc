@@ -206,7 +206,7 @@ void Draft::Mutate(std::string& op, Terms& inputs, Parameters& parameters) {
     }
   } else if (kind == 1 && inputs.size() >= 2 && inputs.back().type() == inputs.end()[-2].type()) {
     std::swap(inputs.back(), inputs.end()[-2]);
-  } else if (kind == 2 && !parameters.empty()) {
+  } else if (kind == 2 && !parameters.empty() && op != "Cast") {
     AttributeValue& value = parameters[Int(0, std::ssize(parameters) - 1)].value;
     if (auto* number = std::get_if<int64_t>(&value)) *number = *number > 0 ? *number - 1 : 1;
     if (auto* number = std::get_if<float>(&value)) *number *= 1.5F;

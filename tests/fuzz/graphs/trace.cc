@@ -6,6 +6,7 @@
 #include "fuzz/graphs/random.h"
 #include "graph/traversal.h"
 #include "ops/interpreter.h"
+#include "ops/op.h"
 #include "support/error.h"
 #include "verify/agreement.h"
 
@@ -97,6 +98,18 @@ bool Trace::IsAssumed() const {
     }
   }
   return true;
+}
+
+bool Trace::MeetsQuirk() const {
+  return std::ranges::any_of(AllNodes(model_.graph()), [&](const Node* node) {
+    if (!node->input(0)) return false;
+    const Tensor& x = values_[node->input(0)->id].tensor;
+    if (node->op == "Attention")
+      return Op(*node).Float("softcap") != 0 && (node->input(3) || Op(*node).Int("is_causal") != 0);
+    if (node->op.ends_with("MaxPool")) return std::ranges::count(x.ToDoubles(), -HUGE_VAL) > 0;
+    if (!node->op.starts_with("Reduce")) return false;
+    return (x && x.size() == 0) || (node->op == "ReduceLogSumExp" && !IsFloat(node->input(0)->type.element));
+  });
 }
 
 std::string Trace::InferenceFault() const {

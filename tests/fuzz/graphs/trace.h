@@ -20,6 +20,8 @@ class Trace {
 
   // Whether the run keeps to the assumptions that the optimizer states.
   bool IsAssumed() const;
+  // Whether the run meets a case that ONNX Runtime is known to treat in a way of its own.
+  bool MeetsQuirk() const;
   // Where a value contradicts its inferred type; empty when none does.
   std::string InferenceFault() const;
   // How other outputs differ from these; empty when they agree.
