@@ -162,9 +162,20 @@ class Importer {
     return later;
   }
 
+  std::string Suggestion(const std::string& name) const {
+    std::vector<std::string> names;
+    for (const Scope& scope : scopes_) {
+      for (const auto& [known, value] : scope) names.emplace_back(known);
+    }
+    std::ranges::sort(names);
+    const std::string nearest = NearestName(name, names);
+    return nearest.empty() ? "" : StrCat("\nDid you mean '", nearest, "'?");
+  }
+
   Value& FindOutput(const std::string& name) const {
     Value* value = Find(name);
-    Require(value != nullptr, "the output '", name, "' is not produced by any node");
+    if (!value)
+      Fail(ErrorKind::kInput, "the output '", name, "' is not produced by any node", Suggestion(name));
     return *value;
   }
 
@@ -271,8 +282,10 @@ class Importer {
     node.use_slots.reserve(proto.input_size());
     for (const std::string& name : proto.input()) {
       Value* input = name.empty() ? nullptr : Find(name);
-      Require(input || name.empty(), "the ", node.op, " node ", node.name, node.name.empty() ? "" : " ",
-              "reads '", name, "', which is not defined");
+      if (!input && !name.empty()) {
+        Fail(ErrorKind::kInput, "the ", node.op, " node ", node.name, node.name.empty() ? "" : " ", "reads '",
+             name, "', which is not defined", Suggestion(name));
+      }
       Model::AddInput(node, input);
     }
     for (onnx::AttributeProto& attribute : *proto.mutable_attribute()) {

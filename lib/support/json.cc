@@ -4,6 +4,7 @@
 #include <charconv>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
+#include <utility>
 
 #include "support/error.h"
 
@@ -39,6 +40,12 @@ class TreeBuilder {
     const size_t dash = what.find(" - ");
     const std::string_view cause =
         what.substr(dash == std::string_view::npos ? what.find(']') + 2 : dash + 3);
+    // Python writes these bare, though JSON has no such numbers.
+    const std::string_view rest = text_.substr(std::min(position - 1, text_.size()));
+    if (rest.starts_with("NaN") || rest.starts_with("Infinity")) {
+      Fail(ErrorKind::kInput, "line ", line, ", column ", column,
+           ": JSON has no bare NaN or Infinity\nPut it in quotes.");
+    }
     Fail(ErrorKind::kInput, "line ", line, ", column ", column, ": ", cause.substr(0, kMaxCauseLength));
   }
 
@@ -120,7 +127,11 @@ bool Json::Bool() const {
 
 int64_t Json::Integer() const {
   int64_t number = 0;
-  if (!IsInteger()) Expect("an integer");
+  // As in JSON Schema, 2.0 is an integer.
+  const size_t end = text_.find_first_of(".eE");
+  if (!Is(Kind::kNumber) ||
+      (!IsInteger() && (text_[end] != '.' || text_.find_first_not_of('0', end + 1) != std::string::npos)))
+    Expect("an integer");
   if (std::from_chars(text_.data(), text_.data() + text_.size(), number).ec != std::errc()) {
     Expect("an integer that fits 64 bits");
   }

@@ -85,6 +85,9 @@ def test_broken_graphs(refusal, body, cause):
         ('"axis": -1', '"axes": -1', "did you mean 'axis'"),
         ("[0.25, -0.5]", '[0.25, "x"]', "initializers[3].data[1]: expected a number"),
         ("[0.25, -0.5]", "[0.25, 1e39]", "range"),
+        ("[0.25, -0.5]", "[0.25, NaN]", "Put it in quotes"),
+        ("[0.25, -0.5]", "[0.25, -Infinity]", "Put it in quotes"),
+        ('["features", "mean"]', '["feature", "mean"]', "Did you mean 'features'?"),
         ("[0.25, -0.5]", '[0.25], "shape": [1099511627776]', "the shape is [1099511627776]"),
         ('"float32", "data": [0.25, -0.5]', '"uint8", "data": [256]', "fits uint8"),
         ("-1.6, -0.8]", "-1.6]", "initializers[2].data[1]"),
@@ -95,6 +98,16 @@ def test_json_errors_give_the_place(refusal, root, old, new, cause):
     text = (root / "samples" / "classifier.json").read_text()
     assert old in text
     assert cause in refusal("m.json", text.replace(old, new, 1))
+
+
+def test_a_whole_number_may_have_a_point(graphweld, root, tmp_path):
+    text = (root / "samples" / "classifier.json").read_text()
+    (tmp_path / "m.json").write_text(
+        text.replace('"opset": 18', '"opset": 18.0').replace('"batch", 4', '"batch", 4.00')
+    )
+    graphweld("convert", "m.json", "-o", "m.onnx")
+    graphweld("convert", root / "samples" / "classifier.json", "-o", "plain.onnx")
+    assert (tmp_path / "m.onnx").read_bytes() == (tmp_path / "plain.onnx").read_bytes()
 
 
 def test_utf16_is_named(refusal, root):

@@ -1,6 +1,7 @@
 #include "executor/elementwise/program.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "executor/elementwise/conversions.h"
 #include "executor/loop_nest.h"

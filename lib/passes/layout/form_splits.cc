@@ -1,6 +1,7 @@
 // Several nodes that each take their own part of one tensor become one Split.
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "ops/op.h"
 #include "passes/layout/pieces.h"
