@@ -31,6 +31,19 @@ Value* Padded(Builder& builder, Value* value, int axis, int64_t before, int64_t 
   return builder.Make("Pad", {value}, {{"pads", IntList(pads)}});
 }
 
+Value* Sliced(Builder& builder, Value* value, int axis, int64_t start, int64_t length) {
+  return builder.Make(
+      "Slice", {value},
+      {{"starts", IntList({start})}, {"ends", IntList({start + length})}, {"axes", IntList({axis})}});
+}
+
+std::vector<Attribute> WithGroups(const Node& convolution, int64_t groups) {
+  std::vector<Attribute> attributes = convolution.attributes;
+  std::erase_if(attributes, [](const Attribute& each) { return each.name == "group"; });
+  attributes.push_back({"group", groups});
+  return attributes;
+}
+
 // y = x * (bias + alpha / size * the sum of the squares of the neighbouring channels)^-beta
 Value* LrnAsElementwise(Builder& builder, const Node& node) {
   const Op op(node);
@@ -42,11 +55,7 @@ Value* LrnAsElementwise(Builder& builder, const Node& node) {
   };
   Value* squares = Padded(builder, builder.Make("Mul", {x, x}), 1, (size - 1) / 2, size / 2);
   std::vector<Value*> neighbours(size);
-  for (int64_t i = 0; i < size; ++i) {
-    neighbours[i] =
-        builder.Make("Slice", {squares},
-                     {{"starts", IntList({i})}, {"ends", IntList({i + channels})}, {"axes", IntList({1})}});
-  }
+  for (int64_t i = 0; i < size; ++i) neighbours[i] = Sliced(builder, squares, 1, i, channels);
   Value* mean = builder.Make(
       "Mul", {builder.Make("Sum", neighbours), scalar(op.Float("alpha") / static_cast<double>(size))});
   Value* base = builder.Make("Add", {mean, scalar(op.Float("bias"))});
@@ -126,6 +135,32 @@ Value* GlobalPoolOfOneAxis(Builder& builder, const Node& node) {
   return Reshaped(builder, builder.Make(node.op, {sequence}), DimsOf(*node.output()));
 }
 
+// With several filters for each channel, it is an ordinary depthwise convolution of repeated channels.
+Value* DepthwiseOfRepeats(Builder& builder, const Node& node) {
+  const int64_t filters = DimsOf(*node.output())[1], repeats = filters / DimsOf(*node.input(0))[1];
+  Dims channels(filters);
+  for (int64_t filter = 0; filter < filters; ++filter) channels[filter] = filter / repeats;
+  std::vector<Value*> inputs = node.inputs;
+  inputs[0] = builder.Make("Gather", {inputs[0], builder.Ints(channels)}, {{"axis", int64_t{1}}});
+  return builder.Make("Conv", inputs, WithGroups(node, filters));
+}
+
+// Apart, wide groups can take Winograd's algorithm. Neither the Slices nor the Concat copy anything.
+Value* ConvolutionPerGroup(Builder& builder, const Node& node) {
+  const int64_t groups = Op(node).Int("group");
+  std::vector<Value*> parts(groups);
+  for (int64_t group = 0; group < groups; ++group) {
+    std::vector<Value*> inputs = node.inputs;
+    for (size_t i = 0; i < inputs.size() && inputs[i]; ++i) {
+      const int axis = i == 0 ? 1 : 0;
+      const int64_t length = DimsOf(*inputs[i])[axis] / groups;
+      inputs[i] = Sliced(builder, inputs[i], axis, group * length, length);
+    }
+    parts[group] = builder.Make("Conv", inputs, WithGroups(node, 1));
+  }
+  return builder.Make("Concat", parts, {{"axis", int64_t{1}}});
+}
+
 bool IsHalf(const Value* value) {
   return value &&
          (value->type.element == ElementType::kFloat16 || value->type.element == ElementType::kBfloat16);
@@ -145,6 +180,22 @@ Value* InSinglePrecision(Builder& builder, const Node& node) {
 
 using Decomposition = Value* (*)(Builder&, const Node&);
 
+Decomposition DecompositionOfGroups(const Node& convolution) {
+  constexpr int64_t kMostGroups = 8, kWideGroup = 32;
+  const Dims weights = DimsOf(*convolution.input(1));
+  const int64_t groups = Op(convolution).Int("group");
+  if (groups <= 1) return nullptr;
+  if (weights[1] == 1)
+    return weights[0] > groups && weights[0] < kWideGroup * groups ? DepthwiseOfRepeats : nullptr;
+  const auto is_plain = [](const SlidingAxis& axis) {
+    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  const bool splits =
+      weights.size() == 4 && groups <= kMostGroups && weights[1] >= kWideGroup &&
+      std::ranges::all_of(WindowOf(Op(convolution), DimsOf(*convolution.input(0)), weights), is_plain);
+  return splits ? ConvolutionPerGroup : nullptr;
+}
+
 Decomposition DecompositionOf(const Node& node) {
   const auto is_static = [](const Value* value) {
     return !value || value->type.StaticSize().value_or(0) > 0;
@@ -158,7 +209,7 @@ Decomposition DecompositionOf(const Node& node) {
   if (!IsFloat32(node.input(0))) return nullptr;
   const int rank = node.input(0)->type.rank();
   if (node.Is("LRN") && rank >= 2) return LrnAsElementwise;
-  if (rank != 5) return nullptr;
+  if (rank != 5) return node.Is("Conv") ? DecompositionOfGroups(node) : nullptr;
   if (node.Is("Conv")) return ConvolutionByPlanes;
   if (node.Is("MaxPool") || node.Is("AveragePool")) return PoolByPlanes;
   return node.Is("GlobalAveragePool") || node.Is("GlobalMaxPool") ? GlobalPoolOfOneAxis : nullptr;

@@ -216,7 +216,34 @@ void SlidePixels(const OutputRow& row, int64_t x, int64_t count) {
 
 using PixelKernel = void (*)(const OutputRow& row, int64_t x, int64_t count);
 
+PixelKernel ChooseKernel(const WindowAxis& width, int64_t channels);
+
+// At stride 1, every dilation-th pixel of the input and of the output make up a row without dilation.
+void ConvolveDilated(const OutputRow& row, int64_t x, int64_t count) {
+  const WindowAxis& width = row.images.window.width;
+  const int64_t dilation = width.dilation;
+  for (int64_t first = x; first < x + std::min(count, dilation); ++first) {
+    const int64_t left = width.Start(first), start = (left % dilation + dilation) % dilation;
+    WindowedImages images = row.images;
+    images.window.width = {.input = CeilDiv(width.input - start, dilation),
+                           .output = CeilDiv(x + count - first, dilation),
+                           .taps = width.taps,
+                           .pad = (start - left) / dilation};
+    images.output += (row.first_pixel + first) * images.output_stride;
+    images.input_stride *= dilation;
+    images.output_stride *= dilation;
+    GemmEpilogue epilogue = row.epilogue.From(row.first_pixel + first, 0);
+    epilogue.residual_stride *= dilation;
+    const OutputRow part = {images,     epilogue, row.input + start * row.images.input_stride,
+                            row.filter, row.rows, row.row_stride,
+                            0,          1};
+    ChooseKernel(images.window.width, images.channels)(part, 0, images.window.width.output);
+  }
+}
+
 PixelKernel ChooseKernel(const WindowAxis& width, int64_t channels) {
+  if (width.dilation > 1 && width.stride == 1 && std::min(width.input, width.output) >= 4 * width.dilation)
+    return ConvolveDilated;
   if (channels < kLanes || width.output < 4 || width.dilation != 1 || width.stride > 2) return ConvolvePixels;
   if (width.taps == 3) return width.stride == 1 ? SlidePixels<3, 1> : SlidePixels<3, 2>;
   if (width.taps == 5) return width.stride == 1 ? SlidePixels<5, 1> : SlidePixels<5, 2>;

@@ -44,7 +44,7 @@ HWY_INLINE void Prefetch(intptr_t address) {
 struct Tile {
   const float* a;
   const float* panel;
-  int64_t first, depth;  // The rows of B in this pass. `first` begins a group.
+  int64_t first, depth;  // The rows of B in this pass, with their padding. `first` begins a group.
   int64_t row, rows;
   int64_t column, columns;
   intptr_t prefetch;       // The tile's share of the next panel,
@@ -74,26 +74,18 @@ HWY_INLINE void AddTriple(const float* a, const float* b, Floats (&sums)[kRows][
 
 template <int kRows, int kPrefetches>
 HWY_INLINE void AddProducts(const Tile& tile, Floats (&sums)[kRows][kVectors]) {
-  const float *a = tile.a + PlaceInTile(tile.first), *b = tile.panel + (2 + tile.first) * kWidth;
+  const float *a = tile.a + kTileHeader + tile.first * kHeight, *b = tile.panel + (2 + tile.first) * kWidth;
   const intptr_t step = tile.prefetch_step;
   intptr_t next_panel = tile.prefetch;
-  for (int64_t groups = tile.depth / kGroup; groups > 0; --groups, a += 3 * kLanesOfTile) {
+  for (int64_t triples = tile.depth / 3; triples > 0; triples -= kLanes, a += 3 * kLanesOfTile) {
     HWY_UNROLL(1)
-    for (const float *lane = a, *end = a + kLanes; lane != end; lane += 2, b += kDepthUnroll * kWidth) {
+    for (const float *lane = a, *end = a + std::min(triples, kLanes); lane != end;
+         lane += 2, b += kDepthUnroll * kWidth) {
       HWY_UNROLL(6)
       for (int i = 0; i < kPrefetches; ++i) Prefetch(next_panel + i * step);
       next_panel += kPrefetches * step;
       AddTriple(lane, b, sums);
       AddTriple(lane + 1, b + 3 * kWidth, sums);
-    }
-  }
-  for (int64_t k = 0; k < tile.depth % kGroup; ++k, b += kWidth) {
-    const float* const column = a + k / kLanes * kLanesOfTile + k % kLanes;
-    HWY_UNROLL(16)
-    for (int i = 0; i < kRows * kVectors; ++i) {
-      const int r = i / kVectors, v = i % kVectors;
-      sums[r][v] =
-          Accumulate(hn::Set(kFloats, column[r * kLanes]), hn::Load(kFloats, b + v * kLanes), sums[r][v]);
     }
   }
 }
@@ -103,9 +95,11 @@ HWY_NOINLINE void MultiplyOrdinarily(const Tile& tile, const PairedMatrix& b, fl
   Floats sums[kHeight][kVectors];
   HWY_UNROLL(16)
   for (int i = 0; i < kHeight * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kFloats);
-  for (int64_t k = tile.first; k < tile.first + tile.depth; ++k) {
-    const float *const a = tile.a + PlaceInTile(k), *const scaled =
-                                                        tile.panel + (2 + PlaceOfRow(k, b.depth)) * kWidth;
+  for (int64_t place = tile.first; place < tile.first + tile.depth; ++place) {
+    const int64_t k = RowAtPlace(place, b.depth), within = place % kGroup;
+    const float* const a =
+        tile.a + kTileHeader + (place - within) * kHeight + within % 3 * kLanesOfTile + within / 3;
+    const float* const scaled = tile.panel + (2 + place) * kWidth;
     HWY_UNROLL(2)
     for (int v = 0; v < kVectors; ++v) {
       const Floats balanced =
@@ -235,7 +229,7 @@ void MultiplyPanels(const PairedGemm& gemm, int64_t first, int64_t count, int64_
         FinishBlock(epilogue, gemm.c, gemm.c_stride,
                     {tile.row, tile.row + tile.rows, tile.column, tile.column + tile.columns});
       }
-      tile.prefetch += kPrefetches * tile.prefetch_step * (PairedDepth(count) / kDepthUnroll);
+      tile.prefetch += kPrefetches * tile.prefetch_step * (count / kDepthUnroll);
     }
   }
 }
@@ -243,7 +237,8 @@ void MultiplyPanels(const PairedGemm& gemm, int64_t first, int64_t count, int64_
 void Multiply(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) {
   if (gemm.rows <= 0) return;
   const auto multiply = gemm.rows > 5 * kHeight ? MultiplyPanels<2> : MultiplyPanels<6>;
-  const int64_t depth = gemm.b.depth, step = RoundUp(CeilDiv(depth, CeilDiv(depth, kMostDepth)), kGroup);
+  const int64_t depth = PaddedDepth(gemm.b.depth),
+                step = RoundUp(CeilDiv(depth, CeilDiv(depth, kMostDepth)), kGroup);
   PairedGemm pass = gemm;
   int64_t first = 0;
   for (; first + step < depth; first += step) {

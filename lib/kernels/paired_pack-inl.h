@@ -27,22 +27,33 @@ constexpr int64_t kHeight = PairedGemmKernels::kTileRows;
 constexpr int kVectors = kWidth / kLanes;
 
 // The depth comes in groups of three vectors. Lane t of the first two is a pair, and of the third the term
-// that goes with it. What is left after the last whole group is not paired.
+// that goes with it. The last group may use fewer lanes: an even number, filled up with zeros.
 constexpr int64_t kGroup = 3 * kLanes;
 
-inline int64_t PairedDepth(int64_t depth) { return depth - depth % kGroup; }
+inline int64_t PaddedDepth(int64_t depth) { return (depth + 5) / 6 * 6; }
+
+// The lanes in use in the group that holds row k.
+inline int64_t LanesOfGroup(int64_t k, int64_t depth) {
+  return std::min(kGroup, PaddedDepth(depth) - (k - k % kGroup)) / 3;
+}
 
 // B is the scale of each of its rows, then panels. A panel is its columns' scales, their sums of -b0 b1, and
 // its rows in the order of their use.
-inline int64_t PanelSize(int64_t depth) { return (2 + depth) * kWidth; }
+inline int64_t PanelSize(int64_t depth) { return (2 + PaddedDepth(depth)) * kWidth; }
 inline int64_t PanelOffset(int64_t depth, int64_t column) {
-  return RoundUp(depth, kLanes) + column / kWidth * PanelSize(depth);
+  return RoundUp(depth, kGroup) + column / kWidth * PanelSize(depth);
 }
 inline int64_t PackedSize(int64_t depth, int64_t columns) {
   return PanelOffset(depth, RoundUp(columns, kWidth));
 }
 inline int64_t PlaceOfRow(int64_t k, int64_t depth) {
-  return k >= PairedDepth(depth) ? k : k - k % kGroup + k % kLanes * 3 + k % kGroup / kLanes;
+  const int64_t lanes = LanesOfGroup(k, depth), within = k % kGroup;
+  return k - within + within % lanes * 3 + within / lanes;
+}
+
+inline int64_t RowAtPlace(int64_t place, int64_t depth) {
+  const int64_t within = place % kGroup;
+  return place - within + within % 3 * LanesOfGroup(place, depth) + within / 3;
 }
 
 // A is tiles. A tile is its rows' scales, their sums of -a0 a1, and [vector along the depth][row][lane].
@@ -51,11 +62,10 @@ constexpr int64_t kTileHeader = 2 * kHeight;
 constexpr float kOrdinaryRow = -1;
 static_assert(kTileHeader % kLanes == 0);
 
-inline int64_t TileSize(int64_t depth) { return kTileHeader + RoundUp(depth, kLanes) * kHeight; }
+inline int64_t TileSize(int64_t depth) { return kTileHeader + RoundUp(depth, kGroup) * kHeight; }
 inline int64_t PackedRowsSize(int64_t rows, int64_t depth) {
   return CeilDiv(rows, kHeight) * TileSize(depth);
 }
-inline int64_t PlaceInTile(int64_t k) { return kTileHeader + k / kLanes * kLanes * kHeight + k % kLanes; }
 
 // Three scales within the root of this range can be multiplied without overflow or underflow.
 inline bool IsModerate(float mean_square) { return mean_square > 0x1p-72f && mean_square < 0x1p72f; }
@@ -94,12 +104,15 @@ inline bool PlaceGroup(const StridedMatrix& b, int64_t first, float* packed) {
   const int64_t count = std::min(kGroup, b.depth - first);
   HWY_ALIGN float rows[kGroup * kWidth];
   Floats squares[kGroup], largest[kGroup];
+  int64_t places[kGroup];
+  for (int64_t k = 0; k < count; ++k) places[k] = PlaceOfRow(first + k, b.depth);
   for (int64_t k = 0; k < count; ++k) squares[k] = largest[k] = hn::Zero(kFloats);
   for (int64_t column = 0; column < b.columns; column += kWidth) {
     ReadRows(b, first, count, column, rows);
     float* const panel = packed + PanelOffset(b.depth, column) + 2 * kWidth;
+    if (count < kGroup) std::fill(panel + first * kWidth, panel + PaddedDepth(b.depth) * kWidth, 0.0f);
     for (int64_t k = 0; k < count; ++k) {
-      float* const to = panel + PlaceOfRow(first + k, b.depth) * kWidth;
+      float* const to = panel + places[k] * kWidth;
       for (int64_t j = 0; j < kWidth; j += kLanes) {
         const Floats x = hn::Mul(hn::Load(kFloats, rows + k * kWidth + j), hn::Set(kFloats, b.scale));
         squares[k] = hn::MulAdd(x, x, squares[k]);
@@ -124,8 +137,9 @@ inline bool BalanceColumns(const float* row_scales, int64_t depth, float* panel)
   float* const rows = panel + 2 * kWidth;
   Floats squares = hn::Zero(kFloats), largest = squares, tiny = squares, pairs = squares;
   int64_t used_rows = 0;
-  for (int64_t k = 0; k < depth; ++k) {
-    float* const row = rows + PlaceOfRow(k, depth) * kWidth;
+  for (int64_t place = 0; place < PaddedDepth(depth); ++place) {
+    const int64_t k = RowAtPlace(place, depth);
+    float* const row = rows + place * kWidth;
     const Floats weights = hn::Load(kFloats, row);
     const Floats x = hn::Mul(weights, hn::Set(kFloats, Inverse(row_scales[k])));
     squares = hn::MulAdd(x, x, squares);
@@ -141,22 +155,21 @@ inline bool BalanceColumns(const float* row_scales, int64_t depth, float* panel)
     inverses[j] = Inverse(panel[j]);
   }
   const Floats inverse = hn::Load(kFloats, inverses);
-  for (int64_t place = 0; place < depth; ++place) {
+  for (int64_t place = 0; place < PaddedDepth(depth); ++place) {
     float* const row = rows + place * kWidth;
     const Floats x = hn::Mul(hn::Load(kFloats, row), inverse);
     tiny =
         hn::Add(tiny, hn::IfThenElseZero(hn::Lt(hn::Abs(x), hn::Set(kFloats, kTiny)), hn::Set(kFloats, 1)));
     hn::Store(x, kFloats, row);
-    if (place % 3 == 1 && place < PairedDepth(depth))
-      pairs = hn::NegMulAdd(x, hn::Load(kFloats, row - kWidth), pairs);
+    if (place % 3 == 1) pairs = hn::NegMulAdd(x, hn::Load(kFloats, row - kWidth), pairs);
   }
   hn::Store(pairs, kFloats, panel + kWidth);
-  const auto uneven = hn::Gt(tiny, hn::Set(kFloats, depth - used_rows + used_rows / 4));
+  const auto uneven = hn::Gt(tiny, hn::Set(kFloats, PaddedDepth(depth) - used_rows + used_rows / 4));
   return hn::AllFalse(kFloats, hn::And(uneven, hn::Ne(largest, hn::Zero(kFloats))));
 }
 
 inline bool Pack(const StridedMatrix& b, float* packed) {
-  std::fill(packed + b.depth, packed + RoundUp(b.depth, kLanes), 0.0f);
+  std::fill(packed + b.depth, packed + RoundUp(b.depth, kGroup), 0.0f);
   for (int64_t first = 0; first < b.depth; first += kGroup) {
     if (!PlaceGroup(b, first, packed)) return false;
   }
@@ -183,33 +196,45 @@ HWY_INLINE float ScaledMeanSquare(const float* row, const float* scales, int64_t
   return hn::ReduceSum(kFloats, hn::Add(hn::Add(squares[0], squares[1]), squares[2])) / depth;
 }
 
+// Stores change(x, k) for each vector x of a row, which begins at row[k]. Returns the lanes' sums of -a0 a1.
+template <class Change>
+HWY_INLINE Floats PlaceRow(const float* row, int64_t depth, float* to, Change change) {
+  Floats pairs = hn::Zero(kFloats);
+  const auto place_group = [&](int64_t first, int64_t lanes, auto load) HWY_ATTR {
+    Floats terms[3];
+    HWY_UNROLL(3)
+    for (int i = 0; i < 3; ++i) {
+      terms[i] = change(load(first + i * lanes), first + i * lanes);
+      hn::Store(terms[i], kFloats, to + (first + i * kLanes) * kHeight);
+    }
+    pairs = hn::NegMulAdd(terms[0], terms[1], pairs);
+  };
+  int64_t first = 0;
+  for (; first + kGroup <= depth; first += kGroup)
+    place_group(first, kLanes, [&](int64_t k) HWY_ATTR { return hn::LoadU(kFloats, row + k); });
+  if (first == depth) return pairs;
+  const int64_t lanes = LanesOfGroup(first, depth);
+  place_group(first, lanes, [&](int64_t k) HWY_ATTR {
+    return hn::LoadN(kFloats, row + std::min(k, depth), std::clamp<int64_t>(depth - k, 0, lanes));
+  });
+  return pairs;
+}
+
 // `to` is the row's scale in its tile, and `lanes` its first vector.
 HWY_INLINE void PackRow(const float* row, float mean_square, const PairedMatrix& b, float* to, float* lanes) {
   const int64_t depth = b.depth;
   const float* const scales = b.data;
-  const bool moderate = IsModerate(mean_square);
-  if (!moderate && std::any_of(row, row + depth, [](float x) { return x != 0; })) {
-    for (int64_t k = 0; k < depth; k += kLanes)
-      hn::Store(LoadUpTo(row + k, depth - k), kFloats, lanes + k * kHeight);
+  if (!IsModerate(mean_square) && std::any_of(row, row + depth, [](float x) { return x != 0; })) {
+    PlaceRow(row, depth, lanes, [](Floats x, int64_t) HWY_ATTR { return x; });
     to[0] = kOrdinaryRow;
     to[kHeight] = 0;
     return;
   }
   to[0] = ScaleFor(mean_square);
   const Floats inverse = hn::Set(kFloats, Inverse(to[0]));
-  const auto place = [&](int64_t k, int64_t count) HWY_ATTR {
-    const Floats x = hn::Mul(hn::Mul(LoadUpTo(row + k, count), hn::Load(kFloats, scales + k)), inverse);
-    hn::Store(x, kFloats, lanes + k * kHeight);
-    return x;
-  };
-  Floats pairs = hn::Zero(kFloats);
-  int64_t k = 0;
-  for (; k + kGroup <= depth; k += kGroup) {
-    pairs = hn::NegMulAdd(place(k, kLanes), place(k + kLanes, kLanes), pairs);
-    place(k + 2 * kLanes, kLanes);
-  }
-  for (; k < depth; k += kLanes) place(k, depth - k);
-  to[kHeight] = hn::ReduceSum(kFloats, pairs);
+  to[kHeight] = hn::ReduceSum(kFloats, PlaceRow(row, depth, lanes, [&](Floats x, int64_t k) HWY_ATTR {
+                                return hn::Mul(hn::Mul(x, hn::LoadU(kFloats, scales + k)), inverse);
+                              }));
 }
 
 inline void PackRows(const float* a, int64_t a_stride, int64_t rows, const PairedMatrix& b, float* packed) {

@@ -53,6 +53,10 @@ TEST_CASE("each kind of convolution has its kernel") {
        "grouped3x3"},
       {"float[2,20,9,9] x, float[20,1,5,5] w", "y = Conv<group=20, pads=[2,2,2,2]>(x, w)", "depthwise5x5"},
       {"float[1,100,40] x, float[100,1,9] w", "y = Conv<group=100, pads=[4,4]>(x, w)", "depthwise1x9"},
+      {"float[1,20,9,9] x, float[40,1,3,3] w, float[40] wb", "y = Conv<group=20, strides=[2,2]>(x, w, wb)",
+       "gather depthwise3x3"},
+      {"float[1,64,14,14] x, float[48,32,3,3] w, float[48] wb", "y = Conv<group=2>(x, w, wb)",
+       "winograd3x3 winograd3x3"},
       {"float[1,10,5,5] x, float[7,10,2,2] k, float[7] b", "y = Conv(x, k, b)", "pack conv2x2"},
       {"float[1,10,5,5] x, float[10,1,3,3] k", "y = Conv<group=10>(x, k)", "pack depthwise3x3"},
   });
@@ -172,6 +176,8 @@ TEST_CASE("pools and resampling") {
        "resize+add"},
       {inputs, "s = Constant<value_floats=[1.0,1.0,0.6,1.7]>() y = Resize<mode=\"linear\">(x, , s)",
        "resize"},
+      {inputs, "s = Constant<value_floats=[1.0,1.0,2.5,1.7]>() y = Resize<mode=\"linear\">(x, , s)",
+       "resize resize"},
       {"float[1,5,7] x",
        "s = Constant<value_ints=[1,5,20]>() "
        "y = Resize<mode=\"linear\", coordinate_transformation_mode=\"align_corners\">(x, , , s)",

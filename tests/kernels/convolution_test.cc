@@ -151,6 +151,8 @@ TEST_CASE("depthwise convolution agrees with double") {
   CheckDepthwise({AxisOf(5, 3, 1, 1), AxisOf(9, 3, 1, 1)}, 3);
   CheckDepthwise({AxisOf(5, 3, 1, 4, 2), AxisOf(9, 3, 1, 5)}, 16);
   CheckDepthwise({AxisOf(5, 2, 1, 0), AxisOf(19, 4, 3, 2, 2)}, 40);
+  CheckDepthwise({AxisOf(5, 5, 1, 4, 2), AxisOf(21, 5, 1, 4, 2)}, 19);
+  CheckDepthwise({.width = AxisOf(100, 3, 1, 5, 3)}, 300);
   CheckDepthwise({.width = AxisOf(50, 31, 1, 15)}, 24);
   CheckDepthwise({.width = AxisOf(45, 3, 1, 1)}, 300);
 }

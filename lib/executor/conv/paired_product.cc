@@ -17,11 +17,10 @@ using kernels::WindowAxis;
 constexpr int64_t kTileRows = kernels::PairedGemmKernels::kTileRows;
 
 // Pairing saves up to 30%. Packing a row costs as much as 16 more columns, or 24 if it is unfolded first, and
-// scaling a tile as much as 24 more steps of depth.
+// scaling a tile as much as 20 more steps of depth.
 bool PairingPays(const LayerShape& shape, int64_t depth) {
   if (!kernels::HasSeparateAdders() || shape.OutputPixels() < 2 * kTileRows) return false;
-  const int64_t rest = depth % 48;
-  const double steps = 0.7 * static_cast<double>(depth - rest) + static_cast<double>(rest + 24);
+  const double steps = 0.7 * static_cast<double>(RoundUp(depth, 6)) + 20;
   const int64_t packing = shape.window.IsIdentity() ? 16 : 24;
   return steps *
              static_cast<double>(RoundUp(shape.filters, kernels::PairedGemmKernels::kPanelWidth) + packing) <
@@ -52,7 +51,7 @@ void Unfold(const Gemm& gemm, const Window& window, int64_t pixel, float* to) {
 int64_t PairedProduct::Choose(Lowering& lowering, const LayerShape& shape) {
   const kernels::PairedGemmKernels* kernels = kernels::PairedGemmKernelsFor(lowering.target());
   const int64_t depth = shape.channels * shape.window.Taps();
-  if (kernels == nullptr || depth < 96 || shape.filters < 32 || shape.OutputPixels() < kTileRows) return 0;
+  if (kernels == nullptr || depth < 48 || shape.filters < 32 || shape.OutputPixels() < kTileRows) return 0;
   std::vector<std::string> ways = {"plain", "paired"};
   if (PairingPays(shape, depth)) std::swap(ways[0], ways[1]);
   const bool paired = ways[lowering.Choose(StrCat("conv product ", shape.ToString()), ways)] == "paired";

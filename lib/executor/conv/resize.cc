@@ -30,6 +30,46 @@ std::optional<std::vector<Sample>> SamplesOf(const ResampledAxis& axis) {
   return samples;
 }
 
+void EmitResampling(Lowering& lowering, const std::vector<Sample>& rows, const std::vector<Sample>& columns,
+                    bool nearest, const Pixels& input, const Pixels& addend, const Pixels& output) {
+  const Dims& dims = input.view.dims;
+  const kernels::Window window = {{dims.size() == 4 ? dims[2] : 1, std::ssize(rows)},
+                                  {dims.back(), std::ssize(columns)}};
+  const auto resample = kernels::ImageKernelsFor(lowering.target()).resample;
+  lowering.Emit(addend.view ? "resize+add" : "resize", [=](ThreadPool& pool) {
+    const kernels::Resampling resampling = {
+        {window, dims[1], input.data(), input.stride, output.data(), output.stride},
+        rows.data(),
+        columns.data(),
+        nearest,
+        addend.data(),
+        addend.stride};
+    pool.ParallelRanges(dims[0] * window.height.output, CeilDiv(16 << 10, window.width.output * dims[1]),
+                        [&](int64_t begin, int64_t end, int) { resample(resampling, begin, end); });
+  });
+}
+
+// An output of the graph is channels-first. So widen the rows, transpose the image while it is still small,
+// and then blend whole rows of each plane.
+void EmitIntoPlanes(Lowering& lowering, const std::vector<Sample>& rows, const std::vector<Sample>& columns,
+                    bool nearest, const Pixels& input, const Value& result) {
+  Dims dims = input.view.dims;
+  dims[3] = std::ssize(columns);
+  std::vector<Sample> same_rows(dims[2]);
+  for (int64_t y = 0; y < dims[2]; ++y) same_rows[y] = {y, y, 0};
+  const Pixels wide(lowering.Temporary(dims, ElementType::kFloat32, ChannelsLast(4)));
+  EmitResampling(lowering, same_rows, columns, nearest, input, {}, wide);
+  const View planes = lowering.Temporary(dims);
+  lowering.EmitCopy(wide.view, planes);
+  const auto rows_as_pixels = [](const View& view) {
+    return Pixels(view.Reshaped({view.dims[0] * view.dims[1], view.dims[2], 1, view.dims[3]})
+                      .value()
+                      .Permuted(Dims{0, 3, 1, 2}));
+  };
+  EmitResampling(lowering, rows, {Sample()}, nearest, rows_as_pixels(planes), {},
+                 rows_as_pixels(lowering.WriteDense(result)));
+}
+
 }  // namespace
 
 bool LowerResize(Lowering& lowering, const Node& node) {
@@ -49,21 +89,13 @@ bool LowerResize(Lowering& lowering, const Node& node) {
     addend = ReadPixels(lowering, *summand);
     result = result->SoleUser()->output();
   }
-  const Pixels input = ReadPixels(lowering, *node.input(0)), output = WritePixels(lowering, *result);
-  const kernels::Window window = {{height.input, height.output}, {axes.back().input, axes.back().output}};
+  const Pixels input = ReadPixels(lowering, *node.input(0));
   const bool nearest = height.taps == 1 && axes.back().taps == 1;
-  const auto resample = kernels::ImageKernelsFor(lowering.target()).resample;
-  lowering.Emit(addend.view ? "resize+add" : "resize", [=](ThreadPool& pool) {
-    const kernels::Resampling resampling = {
-        {window, dims[1], input.data(), input.stride, output.data(), output.stride},
-        rows->data(),
-        columns->data(),
-        nearest,
-        addend.data(),
-        addend.stride};
-    pool.ParallelRanges(dims[0] * window.height.output, CeilDiv(16 << 10, window.width.output * dims[1]),
-                        [&](int64_t begin, int64_t end, int) { resample(resampling, begin, end); });
-  });
+  if (!addend.view && result->IsGraphOutput() && height.output >= 2 * height.input) {
+    EmitIntoPlanes(lowering, *rows, *columns, nearest, input, *result);
+  } else {
+    EmitResampling(lowering, *rows, *columns, nearest, input, addend, WritePixels(lowering, *result));
+  }
   return true;
 }
 
