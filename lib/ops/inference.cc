@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/traversal.h"
+#include "ops/calls.h"
 #include "ops/operator.h"
 #include "ops/schema.h"
 #include "support/error.h"
@@ -215,6 +216,7 @@ void InferModel(Model& model) {
 }
 
 void ValidateModel(Model& model) {
+  ValidateCalls(model);
   // Inference relies on the counts and attributes; the operands' types can be checked only after it.
   for (const Function& function : model.functions) ValidateNodes(model, *function.body);
   ValidateNodes(model, model.graph());

@@ -6,14 +6,13 @@
 #include <utility>
 
 #include "graph/traversal.h"
+#include "ops/calls.h"
 #include "ops/function_body.h"
 #include "ops/operator.h"
 #include "support/error.h"
 
 namespace graphweld {
 namespace {
-
-constexpr int kMaxCallDepth = 100;
 
 std::string QualifiedName(const Node& node) {
   return node.domain.empty() ? node.op : StrCat(node.domain, '.', node.op);

@@ -11,6 +11,9 @@ namespace graphweld {
 namespace {
 
 // Levenshtein distance, ignoring case.
+// Nobody types a longer one, and the distance takes quadratic time.
+constexpr size_t kLongestTypedName = 200;
+
 size_t EditDistance(std::string_view a, std::string_view b) {
   const auto lower = [](char c) { return std::tolower(static_cast<unsigned char>(c)); };
   std::vector<size_t> row(b.size() + 1);
@@ -60,6 +63,7 @@ std::string ListText(std::span<const int64_t> numbers) {
 }
 
 std::string NearestName(std::string_view name, std::span<const std::string> candidates) {
+  if (name.size() > kLongestTypedName) return "";
   std::string nearest;
   size_t best = std::max<size_t>(2, name.size() / 2) + 1;
   for (const std::string& candidate : candidates) {

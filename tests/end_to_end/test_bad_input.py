@@ -133,6 +133,23 @@ def test_nesting_works_up_to_its_limit(graphweld, refusal, tmp_path):
     assert "nest more than" in refusal("m.json", "[" * 100_000)
 
 
+@pytest.mark.parametrize(
+    ("count", "body", "cause"),
+    [
+        (1, "y = local.f1(x)", "calls itself"),
+        (101, "y = local.f{below}(x)", "nest more than 100"),
+        (60, "a = local.f{below}(x) y = local.f{below}(a)", "expand to more than"),
+        (10_000, "y = Neg(x)", "more than 10000 functions"),
+    ],
+)
+def test_calls_past_the_limits(refusal, count, body, cause):
+    imports = 'opset_import: ["" : 18, "local" : 1]'
+    bodies = ["y = Abs(x)", *(body.format(below=index) for index in range(count))]
+    functions = "".join(f'<domain: "local", {imports}> f{i} (x) => (y) {{ {text} }}' for i, text in enumerate(bodies))
+    graph = f"<ir_version: 10, {imports}> g (float x) => (float y) {{ y = local.f{count}(x) }}"
+    assert cause in refusal("m.onnxtxt", graph + functions)
+
+
 def test_a_tiny_model_of_a_huge_tensor_needs_little_memory(graphweld, write_model, tmp_path):
     model = write_model("""g (float[1] x) => (float[1,1,1] y) <int64[3] shape = {4096, 4096, 4096}> {
       huge = ConstantOfShape<value = float[1] {2}>(shape)

@@ -163,3 +163,16 @@ def test_a_signal_at_any_step_leaves_a_matching_pair(binary, tmp_path, calls, na
         if finished:
             break
     assert finished and step > 1
+
+
+@pytest.mark.parametrize(("options", "cause"), [("size=256k", "No space left"), ("ro", "Read-only")])
+def test_a_file_system_that_is_full_or_read_only(binary, tmp_path, options, cause):
+    namespace = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*namespace, "true"]).returncode != 0:
+        pytest.skip("a file system of its own needs a mount namespace")
+    save_split(tmp_path / "in.onnx", 2.0)
+    script = f"""mkdir disk && mount -t tmpfs none disk && echo earlier > disk/m.onnx
+        head -c 200k /dev/zero > disk/other && mount -o remount,{"bind," if options == "ro" else ""}{options} disk
+        "$0" convert in.onnx -o disk/m.onnx; echo $? $(ls -A disk) $(cat disk/m.onnx)"""
+    done = subprocess.run([*namespace, "sh", "-c", script, binary], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "4 m.onnx other earlier\n" and cause in done.stderr

@@ -17,6 +17,25 @@ constexpr int64_t kMaxIterations = 1'000'000;
 // Each level of loops multiplies the times that a body is inferred, so deep ones start without shapes.
 constexpr int kMaxRefinedDepth = 6;
 
+// Counts the iterations of the outermost running loop together with those of the loops in it.
+class Iterations {
+ public:
+  Iterations() {
+    if (depth_++ == 0) count_ = 0;
+  }
+  Iterations(const Iterations&) = delete;
+  ~Iterations() { --depth_; }
+
+  void Count() const {
+    if (++count_ > kMaxIterations)
+      Fail(ErrorKind::kLimit, "it has not ended after ", kMaxIterations, " iterations");
+  }
+
+ private:
+  static inline thread_local int depth_ = 0;
+  static inline thread_local int64_t count_ = 0;
+};
+
 bool IsTrue(const Tensor& condition) {
   Require(condition && condition.size() == 1, "a condition needs exactly one element");
   return condition.IntAt(0) != 0;
@@ -132,9 +151,9 @@ void EvaluateLoop(Evaluation& op) {
   std::vector<std::vector<Tensor>> scans(op.output_count());
   bool running = !op.HasInput(1) || IsTrue(op.input(1));
   arguments[1] = Tensor::FromInts(ElementType::kBool, CounterDims(body, 1), Dims{1});
+  const Iterations iterations;
   for (int64_t iteration = 0; running && iteration < limit; ++iteration) {
-    if (iteration == kMaxIterations)
-      Fail(ErrorKind::kLimit, "it has not ended after ", iteration, " iterations");
+    iterations.Count();
     arguments[0] = Tensor::FromInts(ElementType::kInt64, CounterDims(body, 0), Dims{iteration});
     std::vector<Datum> results = op.Run(body, arguments);
     running = IsTrue(results[0].tensor);
@@ -224,12 +243,14 @@ std::vector<Tensor> RunScan(const Evaluation& op, const ScanLayout& layout, cons
   };
   const int64_t length = length_of(layout.states), count = steps.value_or(length);
   Require(!steps || (count >= 1 && count <= length), "a sequence cannot have length ", count);
-  if (count > kMaxIterations) Fail(ErrorKind::kLimit, "it has more than ", kMaxIterations, " iterations");
+
   for (int i = layout.states; i < layout.operands; ++i)
     Require(length_of(i) == length, "its inputs differ in length");
   std::vector<Datum> arguments(inputs.begin(), inputs.end());
   std::vector<std::vector<Tensor>> scans(op.output_count());
+  const Iterations iterations;
   for (int64_t step = 0; step < count; ++step) {
+    iterations.Count();
     for (int i = layout.states; i < layout.operands; ++i) {
       arguments[i] =
           SliceAt(inputs[i], layout.input_axes[i], layout.input_reversed[i] != 0 ? count - 1 - step : step);

@@ -139,8 +139,10 @@ std::optional<Shape> ConvolutionShape(const Inference& op, int weights) {
   if (!kernel) kernel = op.FindInts("kernel_shape");
   if (kernel) {
     // No runtime convolves an image that is smaller than the filter, so an open length is at least 1.
-    for (const Expr& length : WindowOutputs(op, std::span(x).subspan(2), *kernel))
+    for (const Expr& length : WindowOutputs(op, std::span(x).subspan(2), *kernel)) {
+      Require(transposed || length != 0, "the image is empty");
       shape.push_back(length.is_constant() || transposed ? length : Max(length, 1));
+    }
   }
   while (shape.size() < rank) shape.push_back(Expr::Unknown());
   return shape;

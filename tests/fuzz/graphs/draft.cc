@@ -118,7 +118,8 @@ Tensor RandomTensor(Random& random, ElementType type, const List& dims, double l
   Tensor tensor(type, dims);
   Require(tensor.size() <= kMaxElements, "too large");
   if (type == kBool || IsUnsigned(type)) low = std::max(low, 0.0);
-  if (type == kBool) high = 1;
+  if (type == kBool) low = std::min(low, high = 1);
+  Require(low <= high, "no such values");
   std::vector<double> values(tensor.size());
   for (double& value : values) {
     value = IsFloat(type) ? random.Real(low, high)

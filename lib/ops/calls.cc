@@ -1,0 +1,64 @@
+#include "ops/calls.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "graph/traversal.h"
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+constexpr size_t kMaxFunctions = 10'000;
+constexpr int64_t kMaxExpandedNodes = 4'000'000;
+
+struct Expansion {
+  int depth = 0;
+  int64_t nodes = 0;  // That calls bring in.
+};
+
+class Expander {
+ public:
+  explicit Expander(const Model& model) : model_(model) {}
+
+  // `depth` calls lead to the graph.
+  Expansion Of(const Graph& graph, int depth) {
+    RequireDepth(depth);
+    Expansion total;
+    for (const Node* node : AllNodes(graph)) {
+      const Function* function = model_.FindFunction(*node);
+      if (!function) continue;
+      const auto [known, is_new] = known_.try_emplace(function);
+      if (is_new) known->second = Of(*function->body, depth + 1);
+      Require(known->second.has_value(), "the function ", function->name, " calls itself");
+      total.depth = std::max(total.depth, known->second->depth + 1);
+      total.nodes += known->second->nodes + std::ssize(function->body->node_pool);
+      if (total.nodes > kMaxExpandedNodes) {
+        Fail(ErrorKind::kLimit, "calls of functions expand to more than ", kMaxExpandedNodes, " operators");
+      }
+    }
+    RequireDepth(total.depth);
+    return total;
+  }
+
+ private:
+  static void RequireDepth(int depth) {
+    if (depth > kMaxCallDepth)
+      Fail(ErrorKind::kLimit, "calls of functions nest more than ", kMaxCallDepth, " deep");
+  }
+
+  const Model& model_;
+  std::map<const Function*, std::optional<Expansion>> known_;  // Empty while it is being expanded.
+};
+
+}  // namespace
+
+void ValidateCalls(const Model& model) {
+  if (model.functions.empty()) return;
+  if (model.functions.size() > kMaxFunctions)
+    Fail(ErrorKind::kLimit, "the model has more than ", kMaxFunctions, " functions");
+  Expander(model).Of(model.graph(), 0);
+}
+
+}  // namespace graphweld
