@@ -1,5 +1,8 @@
+#include <malloc.h>
+
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <exception>
 #include <string_view>
 
@@ -26,4 +29,9 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace graphweld
 
-int main(int argc, char** argv) { return graphweld::Main(argc, argv); }
+int main(int argc, char** argv) {
+  mallopt(M_MXFAST, 0);  // Merging the fast bins' blocks takes a tenth of the time on a large graph.
+  const int status = graphweld::Main(argc, argv);
+  std::fflush(nullptr);
+  std::quick_exit(status);  // Destroying ONNX's schemas takes as long as optimizing a small model.
+}

@@ -94,7 +94,8 @@ int64_t WriteMessage(ModelMessage message, const std::string& path, const SaveOp
   const ModelFormat& format = FormatOf(path);
   std::error_code error;
   const bool may_overwrite = fs::exists(path, error) || fs::exists(path + ".data", error);
-  const auto keep = may_overwrite ? FilesToKeep(options.source, path) : std::vector<std::string>();
+  const auto keep =
+      may_overwrite && message.external_data ? FilesToKeep(options.source, path) : std::vector<std::string>();
   if (std::ranges::any_of(keep, [&](const std::string& file) { return fs::equivalent(file, path, error); })) {
     Fail(ErrorKind::kOutput, path, ": this file holds the weights of ", options.source,
          "\nChoose another name.");

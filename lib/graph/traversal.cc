@@ -72,7 +72,7 @@ std::vector<Node*> SortedNodes(const Graph& graph) {
     std::vector<Value*> captures;
     size_t next = 0;
   };
-  const auto [first, last] = std::ranges::minmax(graph.node_pool, {}, &Node::id);
+  const Node *first = graph.node_pool.front(), *last = graph.node_pool.back();
   std::vector<Mark> marks(last->id - first->id + 1, kUnseen);
   std::vector<Node*> sorted;
   std::vector<Frame> stack;
@@ -83,8 +83,21 @@ std::vector<Node*> SortedNodes(const Graph& graph) {
     mark = kOpen;
     stack.push_back({node, Captures(*node)});
   };
+  const auto is_ready = [&](const Value* read) {
+    return !read || !read->producer || read->graph != &graph ||
+           marks[read->producer->id - first->id] == kDone;
+  };
+  sorted.reserve(graph.node_pool.size());
   for (Node* root : graph.node_pool) {
-    if (root->alive) enter(root);
+    if (!root->alive) continue;
+    // Most nodes follow their producers already.
+    if (marks[root->id - first->id] == kUnseen && std::ranges::all_of(root->inputs, is_ready) &&
+        root->Subgraphs().empty()) {
+      marks[root->id - first->id] = kDone;
+      sorted.push_back(root);
+      continue;
+    }
+    enter(root);
     while (!stack.empty()) {
       Frame& frame = stack.back();
       const size_t index = frame.next++, inputs = frame.node->inputs.size();

@@ -113,7 +113,7 @@ void MergeCommonSubexpressions(const PassContext& context) {
 void ShareShapeTensors(const PassContext& context) {
   Representatives<Value> seen;
   // Strictly producers first: an earlier tensor cannot depend on the one that it replaces.
-  for (Node* node : AllNodes(context.model().graph())) {
+  for (Node* node : std::vector(context.rewriter.Nodes())) {
     for (Value* value : node->outputs) {
       if (!value || !value->alive || !value->type.elements || value->IsGraphOutput()) continue;
       uint64_t hash = value->type.rank();

@@ -89,8 +89,10 @@ std::optional<double> EstimateSeconds(const Node& node) {
 }
 
 std::optional<double> EstimateFusedSeconds(std::span<const Node* const> nodes) {
-  const std::unordered_set<const Node*> inside(nodes.begin(), nodes.end());
-  const auto outside = [&inside](const Use& use) { return !inside.contains(use.node); };
+  std::vector<const Node*> inside(nodes.begin(), nodes.end());
+  std::ranges::sort(inside);
+  const auto is_inside = [&inside](const Node* node) { return std::ranges::binary_search(inside, node); };
+  const auto outside = [&](const Use& use) { return !is_inside(use.node); };
   Values read;
   double flops = 0, bytes = 0;
   bool complete = true;
@@ -101,7 +103,7 @@ std::optional<double> EstimateFusedSeconds(std::span<const Node* const> nodes) {
   for (const Node* node : nodes) {
     add(flops, CountFlops(*node));
     for (const Value* input : node->inputs) {
-      if (input && !inside.contains(input->producer) && read.insert(input).second)
+      if (input && !is_inside(input->producer) && read.insert(input).second)
         add(bytes, BytesRead(*node, *input));
     }
     for (const Value* output : node->outputs) {

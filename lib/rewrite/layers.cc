@@ -16,15 +16,20 @@ void CheckCount(std::span<const double> values, int64_t channels) {
   }
 }
 
-// Returns the largest magnitude. Four maxima keep the loop from waiting for each one.
-template <typename T>
-double LargestMagnitude(std::span<const T> values) {
-  T largest[4] = {};
-  size_t i = 0;
-  for (; i + 4 <= values.size(); i += 4) {
-    for (size_t k = 0; k < 4; ++k) largest[k] = std::max(largest[k], std::abs(values[i + k]));
+// Multiplies in place, and returns the largest magnitude. Blocks of a fixed length compile to vector code.
+template <typename T, typename Factor>
+double ScaleRow(T* __restrict row, int64_t length, const Factor& factor_at) {
+  constexpr int kBlock = 16;
+  T largest[kBlock] = {};
+  const auto scale = [&](int64_t i, T& bound) {
+    row[i] = static_cast<T>(row[i] * factor_at(i));
+    bound = std::max(bound, std::abs(row[i]));
+  };
+  int64_t start = 0;
+  for (; start + kBlock <= length; start += kBlock) {
+    for (int k = 0; k < kBlock; ++k) scale(start + k, largest[k]);
   }
-  for (; i < values.size(); ++i) largest[0] = std::max(largest[0], std::abs(values[i]));
+  for (; start < length; ++start) scale(start, largest[0]);
   return *std::ranges::max_element(largest);
 }
 
@@ -55,16 +60,18 @@ double Layer::ScaleInto(T* weights, std::span<const double> factors, bool of_out
   const int64_t rows = weights_.dims()[0], columns = weights_.dims()[1], length = columns * taps_;
   double largest = 0;
   for (int64_t row = 0; row < rows; ++row, weights += length) {
-    const double* by_column = &factors[0] + (of_outputs == inputs_first_ ? row / (rows / groups_) * columns : 0);
+    const double* by_column =
+        &factors[0] + (of_outputs == inputs_first_ ? row / (rows / groups_) * columns : 0);
+    const auto scale = [&](const auto& factor_at) {
+      largest = std::max(largest, ScaleRow(weights, length, factor_at));
+    };
     if (of_outputs != inputs_first_) {
-      const double factor = factors[row];
-      for (int64_t i = 0; i < length; ++i) weights[i] = static_cast<T>(weights[i] * factor);
+      scale([factor = factors[row]](int64_t) { return factor; });
     } else if (taps_ == 1) {
-      for (int64_t i = 0; i < length; ++i) weights[i] = static_cast<T>(weights[i] * by_column[i]);
+      scale([by_column](int64_t i) { return by_column[i]; });
     } else {
-      for (int64_t i = 0; i < length; ++i) weights[i] = static_cast<T>(weights[i] * by_column[i / taps_]);
+      scale([by_column, taps = taps_](int64_t i) { return by_column[i / taps]; });
     }
-    largest = std::max(largest, LargestMagnitude<T>({weights, static_cast<size_t>(length)}));
   }
   return largest;
 }
@@ -87,7 +94,8 @@ Tensor Layer::Scale(std::span<const double> factors, bool of_outputs) const {
     result = Tensor::FromDoubles(weights_.type(), weights_.dims(), values);
   }
   weights_.ReleasePages();
-  if (!FitsRange(largest, weights_.type())) RefuseMatch("the scaled weights do not fit ", NameOf(weights_.type()));
+  if (!FitsRange(largest, weights_.type()))
+    RefuseMatch("the scaled weights do not fit ", NameOf(weights_.type()));
   return result;
 }
 

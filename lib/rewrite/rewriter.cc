@@ -19,6 +19,8 @@ constexpr int kMaxGeneration = 40;
 constexpr int64_t kRewritesPerNode = 16, kSpareRewrites = 4096;
 // The readers of a busier value wait for the next round, so that a rewrite costs the same on any fan-out.
 constexpr size_t kMaxRevisitedReaders = 8;
+// On a large graph, most passes only wait for the next node to arrive from memory.
+constexpr int kPrefetchDistance = 16;
 
 // Returns why the rewrite is refused; empty when it is ready to be committed.
 std::string Build(Editor& editor, Node& anchor, const std::function<void(Builder&)>& build) {
@@ -133,10 +135,18 @@ void Rewriter::Refresh(Node& node) {
   }
 }
 
+const std::vector<Node*>& Rewriter::Nodes() {
+  if (std::exchange(sorted_at_, log_.size()) != log_.size()) {
+    std::erase_if(model_.graph().node_pool, [](const Node* node) { return !node->alive; });
+    nodes_ = AllNodes(model_.graph());
+  }
+  return nodes_;
+}
+
 void Rewriter::RefreshTypes() {
   touched_.clear();
   if (!any_stale_) return;
-  for (Node* node : AllNodes(model_.graph())) Refresh(*node);
+  for (Node* node : Nodes()) Refresh(*node);
   any_stale_ = false;
 }
 
@@ -158,12 +168,13 @@ void Rewriter::Revisit(const Change& change) {
 
 void Rewriter::ForEachNode(const std::function<void(Node&)>& visit) {
   if (limits_.shuffle_seed) RefreshTypes();
-  std::vector<Node*> stack = AllNodes(model_.graph());
-  std::ranges::reverse(stack);
+  std::vector<Node*> stack(Nodes().rbegin(), Nodes().rend());
   if (limits_.shuffle_seed) std::ranges::shuffle(stack, std::mt19937_64(limits_.shuffle_seed + log_.size()));
-  for (const Node* node : stack) StateOf(*node).queued = true;
+  states_.resize(model_.node_count());
+  for (NodeState& state : states_) state.queued = true;
   touched_.clear();
   while (!stack.empty()) {
+    if (stack.size() > kPrefetchDistance) __builtin_prefetch(stack.end()[-kPrefetchDistance]);
     Node& node = *stack.back();
     stack.pop_back();
     StateOf(node).queued = false;

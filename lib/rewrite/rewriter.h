@@ -54,6 +54,8 @@ class Rewriter {
   // that it makes, until none is left. Each rewrite must lower a cost, so that this ends.
   void ForEachNode(const std::function<void(Node&)>& visit);
 
+  // AllNodes of the model, kept until the next rewrite. Not for use within one.
+  const std::vector<Node*>& Nodes();
   // A rewrite may make more known about the values after it. ForEachNode infers them again on its way; this
   // does so for all. Until then their types are still true.
   void RefreshTypes();
@@ -86,6 +88,8 @@ class Rewriter {
   std::vector<NodeState> states_;  // By node id.
   bool any_stale_ = false;
   std::vector<Node*> touched_;
+  std::vector<Node*> nodes_;
+  size_t sorted_at_ = -1;  // The length of the log when `nodes_` was made.
 };
 
 }  // namespace graphweld

@@ -130,6 +130,8 @@ void AtomicFile::Check(bool succeeded) const {
 }
 
 void AtomicFile::WriteThrough(std::string_view bytes) {
+  // Only a hint: ext4 writes three times as fast into blocks that it has found at once.
+  fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, lseek(descriptor_, 0, SEEK_CUR), std::ssize(bytes));
   while (!bytes.empty()) {
     const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
     Check(count >= 0);

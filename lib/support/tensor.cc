@@ -1,5 +1,7 @@
 #include "support/tensor.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -14,6 +16,7 @@ namespace graphweld {
 namespace {
 
 constexpr size_t kAlignment = 64;
+constexpr int64_t kHugePagesFromBytes = int64_t{1} << 20;
 // A pass over a mapped tensor releases its pages after each piece of this size.
 constexpr size_t kPieceBytes = size_t{4} << 20;
 
@@ -24,6 +27,10 @@ std::span<std::byte> AllocateZeros(int64_t bytes, Allocation& allocation) {
   if (bytes <= kMaxAllocationBytes) allocation.reset(std::calloc(bytes + kAlignment, 1));
   if (!allocation) Fail(ErrorKind::kLimit, "a tensor of ", bytes, " bytes is too large to hold in memory");
   auto* start = static_cast<std::byte*>(allocation.get());
+  if (bytes >= kHugePagesFromBytes) {  // A fault for every 4 KiB costs more than filling the tensor.
+    const size_t lead = reinterpret_cast<uintptr_t>(start) % getpagesize();
+    madvise(start - lead, bytes + lead, MADV_HUGEPAGE);
+  }
   return {start + (-reinterpret_cast<uintptr_t>(start) & (kAlignment - 1)), static_cast<size_t>(bytes)};
 }
 
