@@ -1,4 +1,5 @@
-"""Checks that each folder of lib/ includes only itself and the folders before it in lib/CMakeLists.txt."""
+"""Checks that each folder of lib/ includes only itself and the folders before it in lib/CMakeLists.txt,
+and that no two headers define a type of one name, which would link without a warning and share its functions."""
 
 import re
 import sys
@@ -19,6 +20,16 @@ def violations(library: Path) -> Iterator[str]:
                 yield f"{source}: {folder} may not include {included}"
 
 
+def clashes(library: Path) -> Iterator[str]:
+    homes: dict[tuple[str, str], Path] = {}
+    for header in sorted(library.rglob("*.h")):
+        text = header.read_text()
+        namespace = " ".join(re.findall(r"^namespace (graphweld\S*)", text, re.MULTILINE))
+        for name in re.findall(r"^(?:struct|class|enum class) (\w+)[^;\n]*\{", text, re.MULTILINE):
+            if homes.setdefault((namespace, name), header) != header:
+                yield f"{header}: {name} is also defined in {homes[namespace, name]}"
+
+
 if __name__ == "__main__":
-    found = list(violations(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent / "lib"))
-    sys.exit("\n".join(found) or None)
+    root = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).parent.parent / "lib"
+    sys.exit("\n".join([*violations(root), *clashes(root)]) or None)

@@ -36,7 +36,7 @@ bool SuitsFamilies(const Node& node) {
 
 class Lowerer final : public Lowering {
  public:
-  Lowerer(Model& model, const PlanOptions& options, int source_nodes, Schedule& schedule)
+  Lowerer(Model& model, const PlanOptions& options, int source_nodes, StepSchedule& schedule)
       : model_(model),
         options_(options),
         source_nodes_(source_nodes),
@@ -177,7 +177,8 @@ class Lowerer final : public Lowering {
   }
 
   void AddInput(const Value& input) {
-    Schedule::Input& entry = schedule_.inputs.emplace_back(Schedule::Input{slots_[input.id] = NewSlot()});
+    StepSchedule::Input& entry =
+        schedule_.inputs.emplace_back(StepSchedule::Input{slots_[input.id] = NewSlot()});
     if (!IsPlannable(input) || input.uses.empty()) return;
     views_[input.id] = {OutsideView(input.type.element, DimsOf(input), nullptr, RowMajor(input.type.rank()))};
     entry.buffer = views_[input.id].front().buffer;
@@ -326,7 +327,7 @@ class Lowerer final : public Lowering {
   Model& model_;
   const PlanOptions& options_;
   int source_nodes_;
-  Schedule& schedule_;
+  StepSchedule& schedule_;
   Placement placement_;
   std::vector<std::vector<View>> views_;  // By value id.
   std::vector<Slot*> slots_;              // By value id.
@@ -336,9 +337,9 @@ class Lowerer final : public Lowering {
 
 }  // namespace
 
-std::unique_ptr<Schedule> Lower(Model& model, const Partition& partition, const PlanOptions& options,
-                                int source_nodes) {
-  auto schedule = std::make_unique<Schedule>();
+std::unique_ptr<StepSchedule> Lower(Model& model, const Partition& partition, const PlanOptions& options,
+                                    int source_nodes) {
+  auto schedule = std::make_unique<StepSchedule>();
   Lowerer(model, options, source_nodes, *schedule).Run(partition);
   return schedule;
 }

@@ -40,7 +40,7 @@ struct Stage {
   Model model;  // All that remains to be computed.
   std::vector<Assumption> assumptions;
   Partition partition;
-  std::unique_ptr<Schedule> schedule;
+  std::unique_ptr<StepSchedule> schedule;
   std::vector<const Datum*> results;
   std::list<Stage> successors;  // The most recently used first.
   int64_t removed_nodes = 0;
@@ -160,7 +160,7 @@ std::vector<StepInfo> Plan::steps() const {
 PlanStatistics Plan::statistics() const {
   PlanStatistics total{.original_nodes = state_->original_nodes};
   for (const Stage* stage : state_->Path()) {
-    const Schedule& schedule = *stage->schedule;
+    const StepSchedule& schedule = *stage->schedule;
     total.stages += 1;
     total.compilation_time_ms += stage->compilation_time_ms;
     total.optimized_nodes += std::ssize(stage->partition.now);

@@ -7,7 +7,8 @@
 
 namespace graphweld {
 
-void Schedule::Run(std::span<const Datum* const> arguments, ThreadPool& pool, std::vector<double>* step_ms) {
+void StepSchedule::Run(std::span<const Datum* const> arguments, ThreadPool& pool,
+                       std::vector<double>* step_ms) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     inputs[i].slot->datum = arguments[i];
     if (inputs[i].buffer) inputs[i].buffer->base = AlignedBytes(arguments[i]->tensor);

@@ -28,7 +28,7 @@ struct Slot {
 };
 
 // Steps point into it, so it never moves.
-struct Schedule {
+struct StepSchedule {
   struct Input {
     Slot* slot = nullptr;
     Buffer* buffer = nullptr;  // Null if the input is not plannable.

@@ -26,8 +26,8 @@ Expr MakeSymmetricAtom(Atom::Kind kind, const Expr& a, const Expr& b, Interval r
 
 // a = divisor * quotient + remainder, where the remainder's constant term lies in [0, divisor).
 std::pair<Expr, Expr> SplitMultiples(const Expr& a, int64_t divisor) {
-  std::vector<Term> quotient, remainder;
-  for (Term& term : Polynomial::TermsOf(a)) {
+  std::vector<Summand> quotient, remainder;
+  for (Summand& term : Polynomial::TermsOf(a)) {
     const int64_t rest = term.coefficient % divisor;
     if (term.factors.empty()) {
       quotient.push_back({Floor(term.coefficient, divisor)});
@@ -45,7 +45,7 @@ Expr FloorDivByPositive(const Expr& a, int64_t divisor) {
   if (a.is_constant()) return Floor(*a.constant(), divisor);
   const auto [quotient, remainder] = SplitMultiples(a, divisor);
   int64_t common = divisor, offset = 0;
-  for (const Term& term : Polynomial::TermsOf(remainder)) {
+  for (const Summand& term : Polynomial::TermsOf(remainder)) {
     if (term.factors.empty()) {
       offset = term.coefficient;
     } else {
@@ -91,7 +91,7 @@ bool ProveNonNegative(const Expr& value, int depth) {
   const Interval range = value.Range();
   if (range.low >= 0) return true;
   if (range.high < 0 || depth == 0) return false;
-  for (const Term& term : Polynomial::TermsOf(value)) {
+  for (const Summand& term : Polynomial::TermsOf(value)) {
     if (term.factors.empty()) continue;
     const Expr rest = value - Polynomial::Make({term});
     if (term.factors.size() == 1) {
@@ -101,7 +101,7 @@ bool ProveNonNegative(const Expr& value, int depth) {
                })) {
       // A product of positive factors is at least each of them.
       for (const AtomPointer& atom : term.factors) {
-        if ((rest + Polynomial::Make({Term{term.coefficient, {atom}}})).Range().low >= 0) return true;
+        if ((rest + Polynomial::Make({Summand{term.coefficient, {atom}}})).Range().low >= 0) return true;
       }
     }
   }
@@ -114,7 +114,7 @@ bool Absorbs(const Expr& whole, const Expr& part) {
   return whole == part || (atom && (Absorbs(atom->left, part) || Absorbs(atom->right, part)));
 }
 
-std::optional<Term> DivideTerm(Term term, const Term& divisor) {
+std::optional<Summand> DivideTerm(Summand term, const Summand& divisor) {
   if (term.coefficient == kEverything.low || term.coefficient % divisor.coefficient != 0) return std::nullopt;
   term.coefficient /= divisor.coefficient;
   for (const AtomPointer& factor : divisor.factors) {
@@ -132,10 +132,10 @@ std::optional<Expr> ExactDiv(const Expr& a, const Expr& b) {
   if (b == 0) return std::nullopt;
   if (b == 1) return a;
   // Long division: terms are sorted by a monomial order, so each step cancels the leading one for good.
-  const Term leading = Polynomial::TermsOf(b).front();
+  const Summand leading = Polynomial::TermsOf(b).front();
   Expr quotient = 0, remainder = a;
   for (int step = 0; step < 32 && remainder != 0; ++step) {
-    const std::optional<Term> term = DivideTerm(Polynomial::TermsOf(remainder).front(), leading);
+    const std::optional<Summand> term = DivideTerm(Polynomial::TermsOf(remainder).front(), leading);
     if (!term) return std::nullopt;
     const Expr part = Polynomial::Make({*term});
     quotient = quotient + part;

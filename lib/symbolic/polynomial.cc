@@ -46,7 +46,7 @@ uint64_t HashAtom(const Atom& atom) {
 }
 
 // Higher degrees come first.
-std::strong_ordering OrderFactors(const Term& a, const Term& b) {
+std::strong_ordering OrderFactors(const Summand& a, const Summand& b) {
   if (a.factors.size() != b.factors.size()) return b.factors.size() <=> a.factors.size();
   return std::lexicographical_compare_three_way(a.factors.begin(), a.factors.end(), b.factors.begin(),
                                                 b.factors.end(), OrderAtoms);
@@ -71,10 +71,10 @@ std::strong_ordering OrderAtoms(const AtomPointer& a, const AtomPointer& b) {
   return Expr::Order(a->right, b->right);
 }
 
-Expr Polynomial::Make(std::vector<Term> terms) {
-  std::ranges::sort(terms, [](const Term& a, const Term& b) { return OrderFactors(a, b) < 0; });
+Expr Polynomial::Make(std::vector<Summand> terms) {
+  std::ranges::sort(terms, [](const Summand& a, const Summand& b) { return OrderFactors(a, b) < 0; });
   Polynomial result;
-  for (Term& term : terms) {
+  for (Summand& term : terms) {
     if (result.terms.empty() || OrderFactors(result.terms.back(), term) != 0) {
       result.terms.push_back(std::move(term));
     } else if (int64_t& sum = result.terms.back().coefficient;
@@ -82,12 +82,12 @@ Expr Polynomial::Make(std::vector<Term> terms) {
       return Expr::Unknown(kEverything);
     }
   }
-  std::erase_if(result.terms, [](const Term& term) { return term.coefficient == 0; });
+  std::erase_if(result.terms, [](const Summand& term) { return term.coefficient == 0; });
   if (result.terms.empty()) return 0;
   if (result.terms.front().factors.empty()) return result.terms.front().coefficient;
 
   result.range = {0, 0};
-  for (const Term& term : result.terms) {
+  for (const Summand& term : result.terms) {
     Interval range{term.coefficient, term.coefficient};
     result.hash = Mix(result.hash + 1, term.coefficient);
     for (const AtomPointer& atom : term.factors) {
@@ -107,17 +107,17 @@ Expr Polynomial::Make(std::vector<Term> terms) {
 
 Expr Polynomial::Make(Atom atom) {
   if (atom.range.low == atom.range.high) return atom.range.low;
-  return Make({Term{1, {std::make_shared<const Atom>(std::move(atom))}}});
+  return Make({Summand{1, {std::make_shared<const Atom>(std::move(atom))}}});
 }
 
-std::vector<Term> Polynomial::TermsOf(const Expr& expression) {
+std::vector<Summand> Polynomial::TermsOf(const Expr& expression) {
   if (expression.polynomial_) return expression.polynomial_->terms;
-  return expression.constant_ ? std::vector{Term{expression.constant_}} : std::vector<Term>();
+  return expression.constant_ ? std::vector{Summand{expression.constant_}} : std::vector<Summand>();
 }
 
 const Atom* Polynomial::AsAtom(const Expr& expression, Atom::Kind kind) {
   if (!expression.polynomial_ || expression.polynomial_->terms.size() != 1) return nullptr;
-  const Term& term = expression.polynomial_->terms[0];
+  const Summand& term = expression.polynomial_->terms[0];
   const bool alone = term.coefficient == 1 && term.factors.size() == 1;
   return alone && term.factors[0]->kind == kind ? term.factors[0].get() : nullptr;
 }
@@ -148,7 +148,7 @@ uint64_t Expr::Hash() const { return polynomial_ ? polynomial_->hash : Mix(1, co
 std::string Expr::ToString() const {
   if (!polynomial_) return StrCat(constant_);
   std::string text;
-  for (const Term& term : polynomial_->terms) {
+  for (const Summand& term : polynomial_->terms) {
     const bool negative = term.coefficient < 0;
     const uint64_t magnitude = negative ? -static_cast<uint64_t>(term.coefficient) : term.coefficient;
     std::vector<std::string> factors;
@@ -170,7 +170,7 @@ std::strong_ordering Expr::Order(const Expr& a, const Expr& b) {
   if (!a.polynomial_ || !b.polynomial_) return b.is_constant() <=> a.is_constant();
   const auto &ours = a.polynomial_->terms, &theirs = b.polynomial_->terms;
   return std::lexicographical_compare_three_way(ours.begin(), ours.end(), theirs.begin(), theirs.end(),
-                                                [](const Term& x, const Term& y) {
+                                                [](const Summand& x, const Summand& y) {
                                                   const auto order = OrderFactors(x, y);
                                                   return order != 0 ? order : x.coefficient <=> y.coefficient;
                                                 });
@@ -181,8 +181,8 @@ Expr operator+(const Expr& a, const Expr& b) {
     int64_t sum = 0;
     return __builtin_add_overflow(*a.constant(), *b.constant(), &sum) ? Expr::Unknown(kEverything) : sum;
   }
-  std::vector<Term> terms = Polynomial::TermsOf(a);
-  for (Term& term : Polynomial::TermsOf(b)) terms.push_back(std::move(term));
+  std::vector<Summand> terms = Polynomial::TermsOf(a);
+  for (Summand& term : Polynomial::TermsOf(b)) terms.push_back(std::move(term));
   return Polynomial::Make(std::move(terms));
 }
 
@@ -197,11 +197,11 @@ Expr operator*(const Expr& a, const Expr& b) {
     return __builtin_mul_overflow(*a.constant(), *b.constant(), &product) ? Expr::Unknown(kEverything)
                                                                           : product;
   }
-  std::vector<Term> terms;
-  const std::vector<Term> right = Polynomial::TermsOf(b);
-  for (const Term& x : Polynomial::TermsOf(a)) {
-    for (const Term& y : right) {
-      Term& term = terms.emplace_back();
+  std::vector<Summand> terms;
+  const std::vector<Summand> right = Polynomial::TermsOf(b);
+  for (const Summand& x : Polynomial::TermsOf(a)) {
+    for (const Summand& y : right) {
+      Summand& term = terms.emplace_back();
       if (__builtin_mul_overflow(x.coefficient, y.coefficient, &term.coefficient))
         return Expr::Unknown(kEverything);
       std::ranges::merge(x.factors, y.factors, std::back_inserter(term.factors),

@@ -21,21 +21,21 @@ struct Atom {
 };
 using AtomPointer = std::shared_ptr<const Atom>;
 
-struct Term {
+struct Summand {
   int64_t coefficient = 0;
   std::vector<AtomPointer> factors;  // Sorted. None for the constant term.
 };
 
 struct Polynomial {
-  std::vector<Term> terms;  // Sorted, the constant term last; no coefficient is zero.
+  std::vector<Summand> terms;  // Sorted, the constant term last; no coefficient is zero.
   Interval range;
   uint64_t hash = 0;
   int weight = 0;              // Atoms, nested ones included.
   int64_t newest_unknown = 0;  // Its id; 0 without any.
 
-  static Expr Make(std::vector<Term> terms);  // In any order.
+  static Expr Make(std::vector<Summand> terms);  // In any order.
   static Expr Make(Atom atom);
-  static std::vector<Term> TermsOf(const Expr& expression);
+  static std::vector<Summand> TermsOf(const Expr& expression);
   static int WeightOf(const Expr& expression) {
     return expression.polynomial_ ? expression.polynomial_->weight : 0;
   }

@@ -25,8 +25,8 @@ Inputs Compute(const Model& model, const Inputs& inputs, const std::vector<int>&
   return Plan(copy, inputs, options).Run(inputs);
 }
 
-TrialResult ComparePiece(const Model& whole, const Regions& regions, const Piece& piece, const Inputs& inputs,
-                         const PiecewiseOptions& options) {
+TrialResult ComparePiece(const Model& whole, const Regions& regions, const GraphPiece& piece,
+                         const Inputs& inputs, const PiecewiseOptions& options) {
   InputRequest request{.seed = options.seed};
   std::vector<int> sources;
   for (int place : piece.inputs) {

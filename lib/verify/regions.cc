@@ -184,8 +184,8 @@ Regions CutAround(const ModelPair& shaped, std::span<const NodePair> held, bool 
   return regions;
 }
 
-Piece PieceOf(const Regions& regions, std::span<const int> outputs) {
-  Piece piece{regions.pair.Clone()};
+GraphPiece PieceOf(const Regions& regions, std::span<const int> outputs) {
+  GraphPiece piece{regions.pair.Clone()};
   KeepOutputs(piece.pair.expected, outputs);
   KeepOutputs(piece.pair.actual, outputs);
   std::vector<Value*>&ours = piece.pair.expected.graph().inputs, &theirs = piece.pair.actual.graph().inputs;

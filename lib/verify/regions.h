@@ -28,11 +28,11 @@ std::vector<NodePair> UntouchedNodes(const ModelPair& shaped, bool static_only);
 Regions CutAround(const ModelPair& shaped, std::span<const NodePair> held, bool like_operands);
 
 // Some outputs of the regions, with only the nodes and inputs that they need.
-struct Piece {
+struct GraphPiece {
   ModelPair pair;
   std::vector<int> inputs;  // The place of each among the inputs of the regions.
 };
-Piece PieceOf(const Regions& regions, std::span<const int> outputs);
+GraphPiece PieceOf(const Regions& regions, std::span<const int> outputs);
 
 // Divides the outputs among pieces of about this size.
 std::vector<std::vector<int>> GroupOutputs(const Regions& regions, double bytes);

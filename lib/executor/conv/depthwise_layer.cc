@@ -17,11 +17,12 @@ const kernels::DepthwiseKernels& KernelsFor(kernels::Target widest, int64_t chan
   return *chosen;
 }
 
-class DepthwiseLayer : public Layer {
+class DepthwiseLayer : public ImageLayer {
  public:
   DepthwiseLayer(Lowering& lowering, const Convolution& convolution)
-      : Layer(convolution.shape,
-              convolution.Name(convolution.groups == convolution.shape.channels ? "depthwise" : "grouped")),
+      : ImageLayer(
+            convolution.shape,
+            convolution.Name(convolution.groups == convolution.shape.channels ? "depthwise" : "grouped")),
         kernels_(KernelsFor(lowering.target(), shape().channels)),
         group_(shape().channels / convolution.groups),
         epilogue_(lowering, convolution),
@@ -39,7 +40,7 @@ class DepthwiseLayer : public Layer {
   void Run(ThreadPool& pool, const kernels::WindowedImages& images) const override {
     constexpr int64_t kUnit = 32;  // Whole vectors and cache lines on every target.
     const int64_t rows = shape().OutputRows(), units = shape().channels / kUnit;
-    if (rows >= 2 * pool.threads() || units < 2) return Layer::Run(pool, images);
+    if (rows >= 2 * pool.threads() || units < 2) return ImageLayer::Run(pool, images);
     const int64_t grain = CeilDiv(1024, shape().OutputPixels() * shape().window.Taps());
     pool.ParallelRanges(units, grain, [&](int64_t begin, int64_t end, int) {
       const int64_t first = begin * kUnit;

@@ -55,10 +55,10 @@ Tensor ByTap(const Tensor& weights, kernels::Target target) {
   return by_tap;
 }
 
-class GemmLayer : public Layer {
+class GemmLayer : public ImageLayer {
  public:
   GemmLayer(Lowering& lowering, const Convolution& convolution)
-      : Layer(convolution.shape, convolution.Name(convolution.groups > 1 ? "grouped" : "conv")),
+      : ImageLayer(convolution.shape, convolution.Name(convolution.groups > 1 ? "grouped" : "conv")),
         kernels_(kernels::GemmKernelsFor(lowering.target())),
         epilogue_(lowering, convolution),
         scaling_(convolution.scaling),

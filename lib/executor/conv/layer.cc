@@ -17,7 +17,7 @@ std::string LayerShape::ToString() const {
                 filters);
 }
 
-void Layer::Run(ThreadPool& pool, const WindowedImages& images) const {
+void ImageLayer::Run(ThreadPool& pool, const WindowedImages& images) const {
   constexpr int64_t kGrain = 32 << 10;  // Taps that take about two microseconds.
   const WindowAxis &height = shape_.window.height, &width = shape_.window.width;
   const int64_t grain = CeilDiv(kGrain, width.output * shape_.filters * shape_.window.Taps());

@@ -32,10 +32,10 @@ struct Band {
   int64_t first_row = 0;  // Of the output, in its image.
 };
 
-class Layer {
+class ImageLayer {
  public:
-  Layer(const LayerShape& shape, std::string name) : shape_(shape), name_(std::move(name)) {}
-  virtual ~Layer() = default;
+  ImageLayer(const LayerShape& shape, std::string name) : shape_(shape), name_(std::move(name)) {}
+  virtual ~ImageLayer() = default;
 
   const LayerShape& shape() const { return shape_; }
   const std::string& name() const { return name_; }  // For reports.
@@ -55,7 +55,7 @@ class Layer {
   std::string name_;
 };
 
-using LayerPointer = std::shared_ptr<const Layer>;
+using LayerPointer = std::shared_ptr<const ImageLayer>;
 
 // A channels-last value and the distance between its pixels.
 struct Pixels {

@@ -10,10 +10,10 @@
 namespace graphweld {
 namespace {
 
-class PoolingLayer : public Layer {
+class PoolingLayer : public ImageLayer {
  public:
   PoolingLayer(const Lowering& lowering, const Pooling& pooling)
-      : Layer(pooling.shape, pooling.average ? "averagepool" : "maxpool"),
+      : ImageLayer(pooling.shape, pooling.average ? "averagepool" : "maxpool"),
         kernels_(kernels::ImageKernelsFor(lowering.target())),
         pooling_(pooling) {}
 

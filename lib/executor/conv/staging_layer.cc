@@ -23,10 +23,10 @@ LayerShape StagingShape(const LayerShape& reader) {
            {.input = width.input, .output = PaddedWidth(width)}}};
 }
 
-class StagingLayer : public Layer {
+class StagingLayer : public ImageLayer {
  public:
   StagingLayer(Lowering& lowering, const Convolution& convolution)
-      : Layer(StagingShape(convolution.shape), "stage"),
+      : ImageLayer(StagingShape(convolution.shape), "stage"),
         kernels_(kernels::ImageKernelsFor(lowering.target())) {
     const Value& input = *convolution.input;
     const AxisOrder last = ChannelsLast(input.type.rank());

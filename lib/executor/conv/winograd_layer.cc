@@ -12,10 +12,10 @@ namespace {
 using kernels::Winograd;
 using kernels::WinogradBatch;
 
-class WinogradLayer : public Layer {
+class WinogradLayer : public ImageLayer {
  public:
   WinogradLayer(Lowering& lowering, const Convolution& convolution, int tile)
-      : Layer(convolution.shape, convolution.Name("winograd")),
+      : ImageLayer(convolution.shape, convolution.Name("winograd")),
         kernels_(kernels::WinogradKernelsFor(lowering.target())),
         epilogue_(lowering, convolution),
         weights_(convolution.weights),
