@@ -8,6 +8,7 @@ dependencies:
   - cmake>=3.28
   - ninja
   - ccache
+  - clang-22  # Its built-in headers, which clang-tidy needs.
   - clang-tools=22
   - libonnx=1.22
   - libhwy=1.4

@@ -9,7 +9,8 @@ namespace graphweld {
 inline void AddExecutionFlags(Flags& flags, ExecutionSettings& settings) {
   AddMachineFlags(flags, settings.machine);
   AddLevelFlag(flags, settings.level);
-  flags.Text("--tuning", "FILE", settings.tuning_file, "Take what is left open from a file that 'tune' wrote");
+  flags.Text("--tuning", "FILE", settings.tuning_file,
+             "Take what is left open from a file that 'tune' wrote");
 }
 
 }  // namespace graphweld

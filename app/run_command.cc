@@ -25,7 +25,9 @@ Action Define(Flags& flags) {
   const auto settings = std::make_shared<Settings>();
   flags.Positional("MODEL", settings->model, "The model to run");
   flags.Text("--input-data", "DIR", settings->input_folder, "The inputs, as input_K.pb or NAME.npy");
-  flags.Text("-o,--output-dir", "DIR", settings->output_folder, "Where output_K.pb, or .npy for .npy inputs, goes")
+  flags
+      .Text("-o,--output-dir", "DIR", settings->output_folder,
+            "Where output_K.pb, or .npy for .npy inputs, goes")
       .required = true;
   flags.Switch("-q,--quiet", settings->quiet, "Print only warnings and errors");
   AddExecutionFlags(flags, settings->execution);

@@ -36,7 +36,8 @@ int Run(Settings& settings) {
   DeliverReport(settings.output, ReportJson(result.report));
   if (result.winner.empty()) {
     const Variant& standard = result.report.variants.front();
-    PrintError(StrCat(settings.model, ": variant ", standard.id, ": ", standard.error, "\nNo tuning file was written."));
+    PrintError(StrCat(settings.model, ": variant ", standard.id, ": ", standard.error,
+                      "\nNo tuning file was written."));
     return kExitCheckFailed;
   }
   for (const std::string& note : result.report.notes) PrintNote(note);
@@ -49,7 +50,8 @@ Action Define(Flags& flags) {
   flags.Positional("MODEL", settings->model, "The model to tune");
   flags.Text("-o,--tuning", "FILE", settings->execution.tuning_file,
              "The tuning file to write or extend (default: MODEL_STEM.tuning.json)");
-  flags.Number("--rtol", settings->rtol, "How far variants may differ, as a share of an output's largest magnitude");
+  flags.Number("--rtol", settings->rtol,
+               "How far variants may differ, as a share of an output's largest magnitude");
   flags.Number("--atol", settings->atol, "The absolute difference allowed on top of that");
   AddMachineFlags(flags, settings->execution.machine);
   AddLevelFlag(flags, settings->execution.level);

@@ -40,7 +40,7 @@ def main() -> int:
     summaries = [output / f"summary-{shard}-of-{count}.json" for shard in range(1, count + 1)]
     if count == 1:
         summaries = [output / "summary.json"]
-    with Client(options.scheduler) as client:
+    with Client(options.scheduler) as client:  # type: ignore[no-untyped-call]
         tasks = [
             client.submit(run_shard, [*batch, "--shard", f"{shard}/{count}"], summary, retries=RETRIES, pure=False)
             for shard, summary in enumerate(summaries, 1)

@@ -7,7 +7,7 @@ GRAPHWELD_ENV=$(realpath -m "${GRAPHWELD_ENV:-.env}")
 # The copy of the list is made last, so an install that was cut short is done again.
 if ! cmp -s environment.yml "$GRAPHWELD_ENV/environment.yml"; then
   echo "Installing the toolchain in $GRAPHWELD_ENV" >&2
-  mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^  - //p' environment.yml)
+  mapfile -t packages < <(sed -n '/^dependencies:/,$ s/^  - \([^ ]*\).*/\1/p' environment.yml)
   if [ "$(uname -m)" = aarch64 ]; then packages=("${packages[@]/linux-64/linux-aarch64}"); fi
   installer=$(type -P micromamba mamba conda | head -n 1) || true
   if [ -n "$installer" ]; then

@@ -26,16 +26,19 @@ PlanOptions ChooseOptions(const Model& model, const Inputs& inputs, const Execut
   ignore("for other hardware", [&](const TuningEntry& entry) {
     return entry.hardware != here.hardware || !kernels::IsSupported(entry.options.target);
   });
-  ignore("from another version of graphweld", [&](const TuningEntry& entry) { return entry.program != here.program; });
+  ignore("from another version of graphweld",
+         [&](const TuningEntry& entry) { return entry.program != here.program; });
 
-  const auto own = std::ranges::find_if(entries, [&](const TuningEntry& entry) { return SameWork(entry, here); });
+  const auto own =
+      std::ranges::find_if(entries, [&](const TuningEntry& entry) { return SameWork(entry, here); });
   if (own != entries.end()) {
     if (!settings.level) options.level = own->options.level;
     if (!machine.target) options.target = own->options.target;
     if (machine.threads == 0) options.threads = own->options.threads;
     std::iter_swap(entries.begin(), own);
   } else if (!entries.empty()) {
-    PrintNote(settings.tuning_file + ": tuned for another model or other shapes; only kernels of equal size gain");
+    PrintNote(settings.tuning_file +
+              ": tuned for another model or other shapes; only kernels of equal size gain");
   }
   ignore("for another target or number of threads", [&](const TuningEntry& entry) {
     return entry.options.target != options.target || entry.options.threads != options.threads;

@@ -18,7 +18,8 @@ struct ExecutionSettings {
 // Builds the plan and runs it once. What the settings leave open comes from the tuning file, if there is one;
 // a note on stderr tells of entries that do not apply. Errors name `path`, the model's file.
 struct FirstRun {
-  FirstRun(const std::string& path, const Model& model, const Inputs& inputs, const ExecutionSettings& settings);
+  FirstRun(const std::string& path, const Model& model, const Inputs& inputs,
+           const ExecutionSettings& settings);
 
   std::optional<Plan> plan;
   std::vector<Datum> outputs;

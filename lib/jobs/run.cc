@@ -14,13 +14,15 @@ Inputs ReadInputs(const Graph& graph, const std::string& folder) {
   if (folder.empty()) {
     for (const Value* input : graph.inputs) {
       if (input->default_value) continue;
-      Fail(ErrorKind::kUsage, "the input ", input->name, " needs a value\nGive --input-data DIR, a folder with ",
+      Fail(ErrorKind::kUsage, "the input ", input->name,
+           " needs a value\nGive --input-data DIR, a folder with ",
            "input_0.pb, input_1.pb, ... or with NAME.npy for each input.");
     }
     return inputs;
   }
   for (NamedDatum& given : LoadInputs(graph, folder)) {
-    inputs[std::ranges::find(graph.inputs, given.name, &Value::name) - graph.inputs.begin()] = std::move(given.datum);
+    inputs[std::ranges::find(graph.inputs, given.name, &Value::name) - graph.inputs.begin()] =
+        std::move(given.datum);
   }
   return inputs;
 }

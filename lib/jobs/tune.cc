@@ -23,7 +23,8 @@ std::vector<PlanOptions> Challengers(const ExecutionSettings& settings, const Pl
   std::vector<int> levels = {standard.level};
   if (!settings.level) levels = {2, 1, 0};  // Level 3 approximates, so it must be asked for.
   std::vector<kernels::Target> targets = {standard.target};
-  if (!settings.machine.target) targets.assign(kernels::BuiltTargets().rbegin(), kernels::BuiltTargets().rend());
+  if (!settings.machine.target)
+    targets.assign(kernels::BuiltTargets().rbegin(), kernels::BuiltTargets().rend());
   std::set<int, std::greater<>> thread_counts = {standard.threads};
   if (settings.machine.threads == 0) thread_counts.insert({1, (standard.threads + 1) / 2});
   std::vector<PlanOptions> challengers;
@@ -32,7 +33,8 @@ std::vector<PlanOptions> Challengers(const ExecutionSettings& settings, const Pl
       for (const int threads : thread_counts) challengers.push_back({threads, target, level});
     }
   }
-  std::erase_if(challengers, [&](const PlanOptions& each) { return VariantName(each) == VariantName(standard); });
+  std::erase_if(challengers,
+                [&](const PlanOptions& each) { return VariantName(each) == VariantName(standard); });
   return challengers;
 }
 
@@ -49,7 +51,8 @@ std::map<std::string, double> TimeByKey(const Plan& plan, const std::vector<doub
 std::map<std::string, std::vector<std::string>> DecisionsAt(const Plan& plan, size_t position) {
   std::map<std::string, std::vector<std::string>> decisions;
   for (const StepInfo& step : plan.steps()) {
-    if (position < step.choices.size()) decisions[step.choices[position].key] = step.choices[position].alternatives;
+    if (position < step.choices.size())
+      decisions[step.choices[position].key] = step.choices[position].alternatives;
   }
   return decisions;
 }
@@ -58,8 +61,13 @@ std::map<std::string, std::vector<std::string>> DecisionsAt(const Plan& plan, si
 class Tuner {
  public:
   Tuner(const TuneSettings& settings, const Model& model, const Inputs& inputs, TuneResult& result)
-      : settings_(settings), model_(model), inputs_(inputs), result_(result), report_(result.report),
-        progress_(settings.quiet), tolerance_(ToleranceFor(model)) {
+      : settings_(settings),
+        model_(model),
+        inputs_(inputs),
+        result_(result),
+        report_(result.report),
+        progress_(settings.quiet),
+        tolerance_(ToleranceFor(model)) {
     tolerance_.rtol = settings.rtol;
     tolerance_.atol = settings.atol;
   }
@@ -99,11 +107,14 @@ class Tuner {
     for (size_t i = 0; i < again.size(); ++i) {
       if (Compare(expected_[i], again[i], {0, 0}).holds()) continue;
       expected_[i] = {};
-      report_.notes.push_back(StrCat("the output ", NameOfOutput(i), " is random, so variants were not compared on it"));
+      report_.notes.push_back(
+          StrCat("the output ", NameOfOutput(i), " is random, so variants were not compared on it"));
     }
   }
 
-  const std::string& NameOfOutput(size_t index) const { return model_.graph().output_declarations[index].name; }
+  const std::string& NameOfOutput(size_t index) const {
+    return model_.graph().output_declarations[index].name;
+  }
 
   // A plan whose outputs agree with the expected ones. Otherwise nothing, and a failure in the report.
   std::optional<Plan> BuildChecked(const PlanOptions& options, const std::string& name) {
@@ -141,7 +152,8 @@ class Tuner {
     if (!standard_) {
       standard_ = std::move(plan);
       best_speedup_ = *speedup;
-    } else if (gain.low > 1 && gain.factor > best_speedup_.value * (options.choices.empty() ? kSmallestGain : 1)) {
+    } else if (gain.low > 1 &&
+               gain.factor > best_speedup_.value * (options.choices.empty() ? kSmallestGain : 1)) {
       best_ = options;
       best_speedup_ = *speedup;
     }

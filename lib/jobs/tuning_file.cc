@@ -33,13 +33,18 @@ int IntegerIn(const Json& json, int lowest, int highest) {
 }
 
 TuningEntry ReadEntry(const Json& json) {
-  json.AllowOnly(std::vector<std::string>{"hardware", "graphweld", "model", "shapes", "level", "target", "threads", "kernels"});
+  json.AllowOnly(std::vector<std::string>{"hardware", "graphweld", "model", "shapes", "level", "target",
+                                          "threads", "kernels"});
   const std::optional<kernels::Target> target = kernels::TargetNamed(json.At("target").String());
   if (!target) json.At("target").Expect("the name of a SIMD target");
-  TuningEntry entry{json.At("hardware").String(), json.At("graphweld").String(), json.At("model").String(),
-                    json.At("shapes").String(),
-                    {IntegerIn(json.At("threads"), 1, kMostThreads), *target, IntegerIn(json.At("level"), 0, 3)}};
-  for (const Json& choice : json.At("kernels").Members()) entry.options.choices[choice.key()] = choice.String();
+  TuningEntry entry{
+      json.At("hardware").String(),
+      json.At("graphweld").String(),
+      json.At("model").String(),
+      json.At("shapes").String(),
+      {IntegerIn(json.At("threads"), 1, kMostThreads), *target, IntegerIn(json.At("level"), 0, 3)}};
+  for (const Json& choice : json.At("kernels").Members())
+    entry.options.choices[choice.key()] = choice.String();
   return entry;
 }
 
@@ -61,8 +66,8 @@ Json EntryJson(const TuningEntry& entry) {
 
 TuningEntry NewTuningEntry(const Model& model, const Inputs& inputs) {
   const Hardware hardware = ThisMachine();
-  return {StrCat(hardware.cpu, ", ", hardware.cores, " cores"), std::string(ProgramVersion()), DigestOf(model),
-          ShapesText(ShapesOf(model, inputs))};
+  return {StrCat(hardware.cpu, ", ", hardware.cores, " cores"), std::string(ProgramVersion()),
+          DigestOf(model), ShapesText(ShapesOf(model, inputs))};
 }
 
 bool SameWork(const TuningEntry& a, const TuningEntry& b) {

@@ -9,7 +9,8 @@
 namespace graphweld {
 namespace {
 
-void ForEachRule(const RuleChapter& users, const std::function<void(const std::string& pass, const Rule&)>& visit) {
+void ForEachRule(const RuleChapter& users,
+                 const std::function<void(const std::string& pass, const Rule&)>& visit) {
   for (const RuleChapter& chapter : BuiltInRules()) {
     for (const Rule& rule : chapter.rules) visit(chapter.pass, rule);
   }

@@ -6,7 +6,9 @@
 namespace graphweld {
 
 std::string TraceJson(const std::vector<KernelProfile>& kernels) {
-  const auto number = [](double value, int decimals) { return Json(Json::Kind::kNumber, FixedText(value, decimals)); };
+  const auto number = [](double value, int decimals) {
+    return Json(Json::Kind::kNumber, FixedText(value, decimals));
+  };
   Json trace(Json::Kind::kObject);
   Json& events = trace.Add("traceEvents", Json(Json::Kind::kArray));
   double start_ms = 0;

@@ -35,8 +35,10 @@ bool HasFloatDefault(const Schema& schema, const std::string& name) {
 // The same operator on the same data, with constants of the same shapes or one more of them: a bias.
 bool KeepsShape(const Node& original, const Node& copy) {
   if (original.attributes != copy.attributes) return false;
-  const bool has_weights = copy.op == "Conv" || copy.op == "ConvTranspose" || copy.op == "Gemm" || copy.op == "MatMul";
-  return has_weights && original.input(0) == copy.input(0) && SameType(original.input(1)->type, copy.input(1)->type);
+  const bool has_weights =
+      copy.op == "Conv" || copy.op == "ConvTranspose" || copy.op == "Gemm" || copy.op == "MatMul";
+  return has_weights && original.input(0) == copy.input(0) &&
+         SameType(original.input(1)->type, copy.input(1)->type);
 }
 
 }  // namespace
@@ -142,7 +144,8 @@ void Evaluator::SetParameters(const Term& call, const std::string& op, std::vect
       inputs[index] = Operand(value, inputs[0] ? inputs[0]->type.element : fallback_);
       continue;
     }
-    attributes.push_back({name, AsAttribute(HasFloatDefault(*schema, name) ? Number(AsNumber(value)) : value)});
+    attributes.push_back(
+        {name, AsAttribute(HasFloatDefault(*schema, name) ? Number(AsNumber(value)) : value)});
   }
 }
 

@@ -18,13 +18,15 @@ bool IsSymbolic(const RuleValue& value) {
 }
 
 RuleValue CombineIntegers(const RuleValue& a, const RuleValue& b, IntegerOperation operation) {
-  if (!std::holds_alternative<List>(a) && !std::holds_alternative<List>(b)) return operation(AsExpr(a), AsExpr(b));
+  if (!std::holds_alternative<List>(a) && !std::holds_alternative<List>(b))
+    return operation(AsExpr(a), AsExpr(b));
   const List left = AsList(a), right = AsList(b);
   if (left.size() != right.size() && left.size() != 1 && right.size() != 1) {
     RefuseMatch(Describe(a), " and ", Describe(b), " differ in length");
   }
   List result(left.size() == 1 ? right.size() : left.size());
-  for (size_t i = 0; i < result.size(); ++i) result[i] = operation(left[i % left.size()], right[i % right.size()]);
+  for (size_t i = 0; i < result.size(); ++i)
+    result[i] = operation(left[i % left.size()], right[i % right.size()]);
   return result;
 }
 
@@ -58,7 +60,8 @@ RuleValue Minus(Call c) {
   if (c.arguments.size() == 2 && !IsAbsent(c[0])) {
     return Arithmetic(c[0], last, operator-, [](double a, double b) { return a - b; });
   }
-  return IsSymbolic(last) ? CombineIntegers(Expr(0), last, operator-) : Map(last, [](double a) { return -a; });
+  return IsSymbolic(last) ? CombineIntegers(Expr(0), last, operator-)
+                          : Map(last, [](double a) { return -a; });
 }
 RuleValue Times(Call c) {
   if (IsAbsent(c[0]) || IsAbsent(c[1])) return {};
@@ -92,7 +95,8 @@ RuleValue Ordered(const RuleValue& a, const RuleValue& b, bool strictly) {
   }
   const Numbers holds = Combine(
       AsNumbers(a), AsNumbers(b),
-      strictly ? +[](double x, double y) -> double { return x < y; } : +[](double x, double y) -> double { return x <= y; });
+      strictly ? +[](double x, double y) -> double { return x < y; }
+               : +[](double x, double y) -> double { return x <= y; });
   return Truth(!std::ranges::count(holds.values, 0.0));
 }
 
@@ -161,8 +165,10 @@ RuleValue Spread(Call c) {
   const Dims dims = AsTensor(AsList(c[1]), ElementType::kInt64).ToInts();
   Numbers numbers = AsNumbers(c[0]);
   while (numbers.dims.size() > dims.size() && numbers.dims[0] == 1) numbers.dims.erase(numbers.dims.begin());
-  if (ByteSizeOf(ElementType::kInt8, dims) > 1 << 24) RefuseMatch("the shape ", ListText(dims), " is too large");
-  Numbers result = Combine(numbers, AsNumbers(Tensor(ElementType::kInt8, dims)), [](double a, double) { return a; });
+  if (ByteSizeOf(ElementType::kInt8, dims) > 1 << 24)
+    RefuseMatch("the shape ", ListText(dims), " is too large");
+  Numbers result =
+      Combine(numbers, AsNumbers(Tensor(ElementType::kInt8, dims)), [](double a, double) { return a; });
   if (result.dims != dims) RefuseMatch(Describe(c[0]), " does not broadcast to ", ListText(dims));
   return result;
 }

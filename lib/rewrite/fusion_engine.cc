@@ -82,7 +82,8 @@ bool FusionEngine::Offer(const Rule& rule, Node& root, const Taker& take, Miss* 
   }
   Miss refused{{&root}, true};
   try {
-    const std::optional<Recognition> found = root.output() ? rule.recognize(rewriter_.model(), root) : std::nullopt;
+    const std::optional<Recognition> found =
+        root.output() ? rule.recognize(rewriter_.model(), root) : std::nullopt;
     if (!found) return false;
     refused = {found->nodes, true, take(*found)};
   } catch (const Refusal& refusal) {
@@ -154,7 +155,8 @@ int64_t FusionEngine::fuse() {
 std::map<std::string, std::vector<std::string>> FusionEngine::fused_ops() const {
   std::map<std::string, std::vector<std::string>> fused;
   for (const Node* node : AllNodes(rewriter_.model().graph())) {
-    for (const Node* origin : rewriter_.model().OriginsOf(*node)) fused[node->Label()].push_back(origin->Label());
+    for (const Node* origin : rewriter_.model().OriginsOf(*node))
+      fused[node->Label()].push_back(origin->Label());
   }
   return fused;
 }

@@ -71,7 +71,8 @@ std::vector<Token> Tokenize(std::string_view text, const std::string& path) {
       continue;
     }
     while (!rest.empty() && rest[0] != '#') {
-      tokens.push_back(ReadToken(rest, {position.line, static_cast<int>(rest.data() - line.data()) + 1}, path));
+      tokens.push_back(
+          ReadToken(rest, {position.line, static_cast<int>(rest.data() - line.data()) + 1}, path));
       tokens.back().comment = comment;
       comment = {};
       rest = Trimmed(rest.substr(tokens.back().text.size()));

@@ -76,8 +76,8 @@ bool CouldMatch(const Rule& rule, const Term& pattern, const Value* value) {
 
 std::string Place(const Term& pattern, const Node* reader) {
   if (!reader) return "";
-  return StrCat(pattern.parameter_name.empty() ? "an operand" : pattern.parameter_name, " of ", reader->op, " '",
-                reader->Label(), "' ");
+  return StrCat(pattern.parameter_name.empty() ? "an operand" : pattern.parameter_name, " of ", reader->op,
+                " '", reader->Label(), "' ");
 }
 
 // A rule may count axes from the end.
@@ -148,7 +148,8 @@ bool Matcher::Find(const Rule& rule, Node& root, const Acceptor& accept, Miss* m
   return Solve(&goal);
 }
 
-bool Matcher::Resembles(const Rule& rule, const Bindings& bindings, const Term& pattern, const RuleValue& value) {
+bool Matcher::Resembles(const Rule& rule, const Bindings& bindings, const Term& pattern,
+                        const RuleValue& value) {
   rule_ = &rule;
   match_.bindings = bindings;
   for (const RuleValue& binding : bindings) bound_.push_back(!IsAbsent(binding));
@@ -228,7 +229,9 @@ bool Matcher::SolveLiteral(const Goal& goal) {
 
 bool Matcher::MentionsEverything(const Term& pattern, const Node& node, size_t results) {
   const auto unmentioned = [&](std::string_view what) {
-    return Failed([&] { return StrCat(node.op, " '", node.Label(), "' has ", what, ", which the rule does not mention"); });
+    return Failed([&] {
+      return StrCat(node.op, " '", node.Label(), "' has ", what, ", which the rule does not mention");
+    });
   };
   const auto mentions = [&](std::string_view name) {
     return std::ranges::find(pattern.parameters, name, &Term::parameter_name) != pattern.parameters.end();
@@ -236,7 +239,8 @@ bool Matcher::MentionsEverything(const Term& pattern, const Node& node, size_t r
   for (size_t i = results; i < node.outputs.size(); ++i) {
     // Up to opset 13 it is the number of results that puts BatchNormalization into training mode.
     const Value* output = node.outputs[i];
-    if (output && (!output->uses.empty() || node.op == "BatchNormalization")) return unmentioned("a further result");
+    if (output && (!output->uses.empty() || node.op == "BatchNormalization"))
+      return unmentioned("a further result");
   }
   for (size_t i = pattern.operands.size(); i < node.inputs.size(); ++i) {
     const Schema* schema = node.inputs[i] ? FindSchema(node.op, node.opset) : nullptr;
@@ -260,8 +264,9 @@ bool Matcher::SolveOperator(const Goal& goal) {
   const size_t results = goal.statement ? goal.statement->slots.size() : 1;
   if (!node || !node->Is(pattern.text) || (*value)->output_index >= results) {
     return Failed([&] {
-      return StrCat(Place(pattern, goal.reader), node ? "comes from " + node->op : "is " + Describe(goal.value),
-                    ", where the rule has ", pattern.text);
+      return StrCat(Place(pattern, goal.reader),
+                    node ? "comes from " + node->op : "is " + Describe(goal.value), ", where the rule has ",
+                    pattern.text);
     });
   }
   const size_t trail_size = trail_.size();
@@ -294,7 +299,8 @@ bool Matcher::SolveOperands(const Goal& goal, Node& node) {
     std::vector<Goal> goals;
     goals.reserve(count + pattern.parameters.size());
     const std::string unreadable = Attempt([&] {
-      for (size_t i = 0; i < count; ++i) goals.push_back({&pattern.operands[i], ReadOperand(node, source(i))});
+      for (size_t i = 0; i < count; ++i)
+        goals.push_back({&pattern.operands[i], ReadOperand(node, source(i))});
       for (const Term& parameter : pattern.parameters) {
         goals.push_back({&parameter, ReadParameter(node, parameter.parameter_name)});
       }
@@ -325,7 +331,8 @@ std::string Matcher::Escape() const {
       const auto outside = std::ranges::find_if_not(output->uses, is_matched);
       if (outside == output->uses.end()) continue;
       if (outside->node->is_sink()) return StrCat('\'', output->name, "' is an output of the graph");
-      return StrCat('\'', output->name, "' is also read by ", outside->node->op, " '", outside->node->Label(), '\'');
+      return StrCat('\'', output->name, "' is also read by ", outside->node->op, " '", outside->node->Label(),
+                    '\'');
     }
   }
   return "";
@@ -344,7 +351,8 @@ bool Matcher::MeetsConditions() {
       }
     });
     ++stage;
-    if (!trouble.empty()) return Failed([&] { return StrCat("in '", condition.text, "': ", trouble); }, stage);
+    if (!trouble.empty())
+      return Failed([&] { return StrCat("in '", condition.text, "': ", trouble); }, stage);
     if (!holds) return Failed([&] { return StrCat('\'', condition.text, "' does not hold"); }, stage);
   }
   return true;

@@ -17,7 +17,8 @@ void CheckOperator(const Term& term, const std::string& path) {
   if (FirstOpsetWith(term.text, kFirstOpset) == 0) {
     std::vector<std::string> names;
     for (const Operator* op : AllOperators()) names.emplace_back(op->name);
-    FailAt(path, term.position, StrCat(term.text, " is not a standard operator", Suggestion(term.text, names)));
+    FailAt(path, term.position,
+           StrCat(term.text, " is not a standard operator", Suggestion(term.text, names)));
   }
   std::vector<std::string> known;
   for (int opset = kFirstOpset; opset <= kLastOpset && !term.parameters.empty(); ++opset) {

@@ -30,7 +30,8 @@ class Parser {
       if (peek().kind != Token::Kind::kNumber) Expected("the number of a version");
       if (!Accept(StrCat(kRuleLanguageVersion))) {
         FailAt(path_, peek().position,
-               StrCat("version ", peek().text, " of the rule language is not known; this graphweld reads version ",
+               StrCat("version ", peek().text,
+                      " of the rule language is not known; this graphweld reads version ",
                       kRuleLanguageVersion));
       }
     }

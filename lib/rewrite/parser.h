@@ -15,8 +15,10 @@ struct RuleFile {
   std::vector<Rule> rules;
 };
 
-// The file may call the patterns in `library` as well as its own. Throws kInput, as "path:line:column: cause".
-RuleFile ParseRules(std::string_view text, const std::string& path, std::span<const NamedPattern> library = {});
+// The file may call the patterns in `library` as well as its own. Throws kInput, as "path:line:column:
+// cause".
+RuleFile ParseRules(std::string_view text, const std::string& path,
+                    std::span<const NamedPattern> library = {});
 
 // Checks the names of operators and of their parameters against ONNX's schemas. Throws like ParseRules.
 void CheckOperators(const Rule& rule, const std::string& path);

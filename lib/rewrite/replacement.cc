@@ -52,9 +52,11 @@ Subgraph MatchedPart(const Match& match) {
 
 // The one tensor whose shape the result has, whatever that is: the rest are scalars in elementwise operators.
 const Value* ShapeSource(const Subgraph& part) {
-  if (!std::ranges::all_of(part.nodes, [](const Node* node) { return HasTrait(*node, kElementwise); })) return nullptr;
+  if (!std::ranges::all_of(part.nodes, [](const Node* node) { return HasTrait(*node, kElementwise); }))
+    return nullptr;
   const auto is_data = [](const Value* operand) { return operand->type.rank() != 0; };
-  return std::ranges::count_if(part.operands, is_data) == 1 ? *std::ranges::find_if(part.operands, is_data) : nullptr;
+  return std::ranges::count_if(part.operands, is_data) == 1 ? *std::ranges::find_if(part.operands, is_data)
+                                                            : nullptr;
 }
 
 // Weights that other nodes read too would be stored twice.
@@ -69,12 +71,13 @@ void CheckGrowth(const Subgraph& matched, const Subgraph& made, int first_new_va
     before += operand->constant.byte_size();
     if (made.operands.contains(operand)) continue;
     const bool stays = std::ranges::any_of(operand->uses, [&](const Use& use) {
-                         return use.node->id < first_new_node && !std::ranges::count(matched.nodes, use.node);
-                       });
+      return use.node->id < first_new_node && !std::ranges::count(matched.nodes, use.node);
+    });
     growth -= stays ? 0 : operand->constant.byte_size();
     copied += stays ? operand->constant.byte_size() : 0;
   }
-  if (growth > (copied > kCopyBytes ? kCopyBytes : kNewVectorBytes) + before / kGrowthDivisor) RefuseMatch("the constants would grow by ", growth, " bytes");
+  if (growth > (copied > kCopyBytes ? kCopyBytes : kNewVectorBytes) + before / kGrowthDivisor)
+    RefuseMatch("the constants would grow by ", growth, " bytes");
 }
 
 }  // namespace

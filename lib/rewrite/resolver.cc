@@ -190,7 +190,8 @@ void Resolver::ResolveExpression(Term& term, Rule* builds) {
   }
   if (term.kind == Kind::kVariable) {
     term.slot = SlotOf(term.text);
-    if (term.slot < 0) Reject(term, StrCat('\'', term.text, "' is not defined", Suggestion(term.text, variables_)));
+    if (term.slot < 0)
+      Reject(term, StrCat('\'', term.text, "' is not defined", Suggestion(term.text, variables_)));
   } else if (term.kind == Kind::kCall) {
     ResolveCall(term, builds);
   } else if (term.kind == Kind::kOperator) {
@@ -248,8 +249,8 @@ void Resolver::Resolve(Rule& rule) {
   for (Statement& statement : rule.conditions) ResolveAssignment(statement, nullptr);
   for (Statement& statement : rule.replace) ResolveAssignment(statement, &rule);
   if (rule.replace.back().names != rule.match.back().names) {
-    Reject(rule.replace.back().term,
-           StrCat("the last line of 'replace' must define '", rule.match.back().names[0], "', as 'match' does"));
+    Reject(rule.replace.back().term, StrCat("the last line of 'replace' must define '",
+                                            rule.match.back().names[0], "', as 'match' does"));
   }
   rule.definitions.resize(variables_.size(), -1);
 }

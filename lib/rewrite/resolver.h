@@ -14,7 +14,8 @@ inline constexpr int kMaxTermDepth = 64;
 
 class Resolver {
  public:
-  Resolver(const std::string& path, std::span<const NamedPattern> library, const std::vector<NamedPattern>& own)
+  Resolver(const std::string& path, std::span<const NamedPattern> library,
+           const std::vector<NamedPattern>& own)
       : path_(path), library_(library), own_(own) {}
 
   // For the last of `own`: expands the patterns that it calls.

@@ -47,7 +47,8 @@ std::optional<std::pair<double, ElementType>> FindUniform(const RuleValue& value
     const double first = numbers->values[0];
     if (std::ranges::count(numbers->values, first) != std::ssize(numbers->values)) return std::nullopt;
     // Attributes are float32.
-    return std::pair(first, static_cast<float>(first) == first ? ElementType::kFloat32 : ElementType::kFloat64);
+    return std::pair(first,
+                     static_cast<float>(first) == first ? ElementType::kFloat32 : ElementType::kFloat64);
   }
   const Tensor* tensor = FindConstant(value);
   if (!tensor || tensor->size() == 0 || !IsPlain(tensor->type())) return std::nullopt;
@@ -61,7 +62,8 @@ std::optional<std::pair<double, ElementType>> FindUniform(const RuleValue& value
 
 bool HoldsOnly(const RuleValue& value, double number) {
   if (const auto* list = std::get_if<std::vector<Expr>>(&value)) {
-    return !list->empty() && std::ranges::all_of(*list, [&](const Expr& e) { return e.constant() == number; });
+    return !list->empty() &&
+           std::ranges::all_of(*list, [&](const Expr& e) { return e.constant() == number; });
   }
   const auto uniform = FindUniform(value);
   if (!uniform) return false;
@@ -140,7 +142,8 @@ Numbers AsNumbers(const RuleValue& value) {
   if (!IsPlain(tensor.type())) RefuseAs(value, "a constant number");
   Numbers numbers{tensor.dims(), tensor.ToDoubles()};
   const auto too_large = [](double number) { return std::abs(number) >= kLargestExactInteger; };
-  if (!IsFloat(tensor.type()) && std::ranges::any_of(numbers.values, too_large)) RefuseAs(value, "below 2^53");
+  if (!IsFloat(tensor.type()) && std::ranges::any_of(numbers.values, too_large))
+    RefuseAs(value, "below 2^53");
   return numbers;
 }
 
@@ -166,7 +169,8 @@ Tensor AsTensor(const RuleValue& value, ElementType type) {
   const Numbers numbers = AsNumbers(value);
   const Tensor tensor = Tensor::FromDoubles(type, numbers.dims, numbers.values);
   double largest = 0;
-  for (double number : numbers.values) largest = std::isinf(number) ? largest : std::max(largest, std::abs(number));
+  for (double number : numbers.values)
+    largest = std::isinf(number) ? largest : std::max(largest, std::abs(number));
   if (IsFloat(type) ? !FitsRange(largest, type) : tensor.ToDoubles() != numbers.values) {
     RefuseMatch(Describe(value), " does not fit ", NameOf(type));
   }
@@ -264,7 +268,8 @@ RuleValue ReadParameter(const Node& node, std::string_view name) {
     return reversed;
   }
   const auto from_front = [&](Expr& axis) { axis = ProvenLess(axis, 0) ? axis + rank : axis; };
-  if (auto* axis = std::get_if<Expr>(&value); axis && name == "axis" && node.op != "OneHot") from_front(*axis);
+  if (auto* axis = std::get_if<Expr>(&value); axis && name == "axis" && node.op != "OneHot")
+    from_front(*axis);
   if (auto* axes = std::get_if<std::vector<Expr>>(&value); axes && name == "axes") {
     std::ranges::for_each(*axes, from_front);
   }

@@ -57,7 +57,8 @@ bool Equal(const RuleValue& a, const RuleValue& b);
 // Every element of `actual` is `wanted` to five digits, or as nearly as its type allows.
 bool Near(const RuleValue& actual, double wanted);
 
-// A node's attribute, its default, or the input of this name. Axes count from the front where the rank is known.
+// A node's attribute, its default, or the input of this name. Axes count from the front where the rank is
+// known.
 RuleValue ReadParameter(const Node& node, std::string_view name);
 RuleValue FromAttribute(const AttributeValue* attribute);
 

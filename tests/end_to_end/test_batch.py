@@ -15,7 +15,8 @@ import pytest
 from distributed import LocalCluster
 
 ENDLESS = """g (float[2] x) => (float[2] y) <int64 n = {9000000000000}, bool go = {1}> {
-  y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c) w = Sin(v) }> }"""
+  y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+    d = Identity(c) w = Sin(v) }> }"""
 NAMES = ["a.onnx", "sub/b.onnx", "sub/c.onnx"]
 
 

@@ -94,7 +94,8 @@ def test_a_model_that_does_not_run_is_unverified(graphweld, write_model, read_re
 
 def test_a_model_without_kernels_is_verified_around_them_and_not_timed(graphweld, write_model, read_report):
     source = write_model("""<ir_version: 10, opset_import: ["" : 18, "vendor" : 1]>
-        g (float[n,4] x) => (float[n,4] y) { a = Identity(x) b = Relu(a) c = vendor.Mix(b) d = Identity(c) y = Neg(d) }""")
+        g (float[n,4] x) => (float[n,4] y) {
+          a = Identity(x) b = Relu(a) c = vendor.Mix(b) d = Identity(c) y = Neg(d) }""")
     assert "vendor.Mix" in graphweld(source, "-o", "out.onnx", "--strict").stderr
     report = read_report("out.stats.json")
     assert (report["verification"]["method"], report["measured_speedup"]) == ("regions", None)

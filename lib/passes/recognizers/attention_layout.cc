@@ -1,4 +1,5 @@
-// What an Attention node can take over from the nodes around it: cutting its operands into heads, and the cache.
+// What an Attention node can take over from the nodes around it: cutting its operands into heads, and the
+// cache.
 #include <algorithm>
 
 #include "ops/op.h"
@@ -26,9 +27,10 @@ bool ComesFromRows(const Value& heads, int depth = 0) {
     const Type& source = node->input(0)->type;
     return (heads.type.dim(1) == 1 || heads.type.dim(2) == 1) && source.shape.has_value();
   }
-  const bool splits_heads = node->Is("Split") && AxisOf(*node) == 1 && std::ranges::all_of(node->outputs, [](const Value* part) {
-                              return part && HasStaticHeads(part->type);
-                            });
+  const bool splits_heads =
+      node->Is("Split") && AxisOf(*node) == 1 && std::ranges::all_of(node->outputs, [](const Value* part) {
+        return part && HasStaticHeads(part->type);
+      });
   const bool rotates = node->Is("RotaryEmbedding") && heads.uses.size() == 1;
   return (splits_heads || rotates) && ComesFromRows(*node->input(0), depth + 1);
 }
@@ -42,9 +44,11 @@ Value* AsRows(Builder& builder, Value& heads) {
   Value* operand = AsRows(builder, *node.input(0));
   if (node.Is("Split")) {
     std::vector<int64_t> sizes;
-    for (const Value* part : node.outputs) sizes.push_back(*(part->type.dim(1) * part->type.dim(3)).constant());
+    for (const Value* part : node.outputs)
+      sizes.push_back(*(part->type.dim(1) * part->type.dim(3)).constant());
     return MakeOnce(builder, "Split", {operand}, {{"axis", int64_t{2}}, {"split", IntList(sizes)}},
-                    static_cast<int>(sizes.size()))->output(heads.output_index);
+                    static_cast<int>(sizes.size()))
+        ->output(heads.output_index);
   }
   std::vector<Value*> inputs = node.inputs;
   inputs[0] = operand;
@@ -62,7 +66,8 @@ bool IsPlainAttention(const Node* node) {
 // The Concat that appends this step's keys or values to the cache, if only the graph's outputs read it too.
 Node* CacheOf(const Value& all) {
   Node* concat = all.ProducedBy("Concat");
-  const bool appends = concat && concat->inputs.size() == 2 && concat->input(0)->type.rank() == 4 && AxisOf(*concat) == 2;
+  const bool appends =
+      concat && concat->inputs.size() == 2 && concat->input(0)->type.rank() == 4 && AxisOf(*concat) == 2;
   return appends && all.output_uses > 0 && std::ssize(all.uses) == all.output_uses + 1 ? concat : nullptr;
 }
 
@@ -71,8 +76,9 @@ Node* CacheOf(const Value& all) {
 std::optional<Recognition> RecognizeAttentionHeads(const Model&, Node& root) {
   Value* result = root.input(0);
   const Type& type = result->type;
-  const bool merges = type.rank() == 4 && (root.Is("Transpose") ? TransposedFrom(*root.output(), kSwapHeads) != nullptr
-                                                                : type.dim(1) == 1 || type.dim(2) == 1);
+  const bool merges =
+      type.rank() == 4 && (root.Is("Transpose") ? TransposedFrom(*root.output(), kSwapHeads) != nullptr
+                                                : type.dim(1) == 1 || type.dim(2) == 1);
   Node* guard = merges ? result->ProducedBy("Where") : nullptr;
   if (guard) {
     const Node* test = guard->input(0)->ProducedBy("IsNaN");
@@ -81,42 +87,50 @@ std::optional<Recognition> RecognizeAttentionHeads(const Model&, Node& root) {
   }
   Node* attention = result->producer;
   if (!merges || !IsPlainAttention(attention) || !root.output()->type.shape) return std::nullopt;
-  if (root.input(0)->uses.size() != 1 || result->uses.size() != (guard ? 2 : 1) || attention->graph != root.graph) {
+  if (root.input(0)->uses.size() != 1 || result->uses.size() != (guard ? 2 : 1) ||
+      attention->graph != root.graph) {
     RefuseMatch("the result is read elsewhere too");
   }
   for (int i = 0; i < 3; ++i) {
-    if (!ComesFromRows(*attention->input(i))) RefuseMatch('\'', attention->input(i)->name, "' is not cut from rows");
+    if (!ComesFromRows(*attention->input(i)))
+      RefuseMatch('\'', attention->input(i)->name, "' is not cut from rows");
   }
-  return Recognition{{attention}, [&root, attention, guard](Builder& builder) {
-    std::vector<Value*> inputs = attention->inputs;
-    for (int i = 0; i < 3; ++i) inputs[i] = AsRows(builder, *inputs[i]);
-    std::vector<Attribute> attributes = attention->attributes;
-    std::erase_if(attributes, [](const Attribute& attribute) { return attribute.name.ends_with("_num_heads"); });
-    attributes.push_back({"q_num_heads", HeadCount(*attention->input(0))});
-    attributes.push_back({"kv_num_heads", HeadCount(*attention->input(1))});
-    Value* rows = builder.Make("Attention", inputs, attributes);
-    if (guard) {
-      Value* fill = builder.Constant(guard->input(1)->constant.Reshaped({}));
-      rows = builder.Make("Where", {builder.Make("IsNaN", {rows}), fill, rows});
-    }
-    builder.ReplaceEqual(*root.output(), ViewAs(builder, rows, *root.output()->type.shape));
-  }};
+  return Recognition{
+      {attention}, [&root, attention, guard](Builder& builder) {
+        std::vector<Value*> inputs = attention->inputs;
+        for (int i = 0; i < 3; ++i) inputs[i] = AsRows(builder, *inputs[i]);
+        std::vector<Attribute> attributes = attention->attributes;
+        std::erase_if(attributes,
+                      [](const Attribute& attribute) { return attribute.name.ends_with("_num_heads"); });
+        attributes.push_back({"q_num_heads", HeadCount(*attention->input(0))});
+        attributes.push_back({"kv_num_heads", HeadCount(*attention->input(1))});
+        Value* rows = builder.Make("Attention", inputs, attributes);
+        if (guard) {
+          Value* fill = builder.Constant(guard->input(1)->constant.Reshaped({}));
+          rows = builder.Make("Where", {builder.Make("IsNaN", {rows}), fill, rows});
+        }
+        builder.ReplaceEqual(*root.output(), ViewAs(builder, rows, *root.output()->type.shape));
+      }};
 }
 
 std::optional<Recognition> RecognizeAttentionCache(const Model& model, Node& root) {
   // The executor writes the Concat in place. A cache would also move the diagonal of a causal mask.
   if (!model.portable || !IsPlainAttention(&root) || Op(root).Int("is_causal") != 0) return std::nullopt;
   Node *keys = CacheOf(*root.input(1)), *values = CacheOf(*root.input(2));
-  if (!keys || !values || keys == values || keys->graph != root.graph || values->graph != root.graph) return std::nullopt;
-  if (keys->input(1)->type.dim(2) != values->input(1)->type.dim(2)) RefuseMatch("the new keys and values may differ in number");
+  if (!keys || !values || keys == values || keys->graph != root.graph || values->graph != root.graph)
+    return std::nullopt;
+  if (keys->input(1)->type.dim(2) != values->input(1)->type.dim(2))
+    RefuseMatch("the new keys and values may differ in number");
   return Recognition{{keys, values}, [&root, keys, values](Builder& builder) {
-    const Node* cached = builder.MakeNode(
-        "Attention", {root.input(0), keys->input(1), values->input(1), root.input(3), keys->input(0), values->input(0)},
-        root.attributes, 3);
-    builder.ReplaceEqual(*root.output(), cached->output(0));
-    builder.ReplaceEqual(*keys->output(), cached->output(1));
-    builder.ReplaceEqual(*values->output(), cached->output(2));
-  }};
+                       const Node* cached =
+                           builder.MakeNode("Attention",
+                                            {root.input(0), keys->input(1), values->input(1), root.input(3),
+                                             keys->input(0), values->input(0)},
+                                            root.attributes, 3);
+                       builder.ReplaceEqual(*root.output(), cached->output(0));
+                       builder.ReplaceEqual(*keys->output(), cached->output(1));
+                       builder.ReplaceEqual(*values->output(), cached->output(2));
+                     }};
 }
 
 }  // namespace graphweld

@@ -26,7 +26,8 @@ bool SameLastTwo(const Type& a, const Type& b) {
 // `scores` holds what lies between `value` and the Softmax, last first.
 std::optional<Scores> Trace(Value& value, Scores scores) {
   Node* node = value.producer;
-  if (!node || !node->is_standard() || value.type.rank() < 2 || scores.nodes.size() == kMaxNodes) return std::nullopt;
+  if (!node || !node->is_standard() || value.type.rank() < 2 || scores.nodes.size() == kMaxNodes)
+    return std::nullopt;
   scores.nodes.push_back(node);
   const auto through = [&](int index, Kind kind, Value* operand, Value* fill) -> std::optional<Scores> {
     if (scores.softcap != 0) return std::nullopt;  // The operator caps before it masks.
@@ -46,8 +47,10 @@ std::optional<Scores> Trace(Value& value, Scores scores) {
     auto found = through(0, Kind::kAdd, node->input(1), nullptr);
     return found ? found : through(1, Kind::kAdd, node->input(0), nullptr);
   }
-  if (node->op == "Where" && Hides(node->input(2))) return through(1, Kind::kKeep, node->input(0), node->input(2));
-  if (node->op == "Where" && Hides(node->input(1))) return through(2, Kind::kDrop, node->input(0), node->input(1));
+  if (node->op == "Where" && Hides(node->input(2)))
+    return through(1, Kind::kKeep, node->input(0), node->input(2));
+  if (node->op == "Where" && Hides(node->input(1)))
+    return through(2, Kind::kDrop, node->input(0), node->input(1));
   if (node->op == "Max" && node->inputs.size() == 2 && Hides(node->input(1))) {
     return through(0, Kind::kAtLeast, nullptr, node->input(1));
   }
@@ -68,7 +71,8 @@ Value* Regroup(Builder& builder, Value* mask, const Shape& from, const Shape& to
   if (from == to) return mask;
   Shape shape = WithRank(*mask->type.shape, static_cast<int>(from.size()));
   size_t common = 2;  // Trailing axes.
-  while (common < std::min(from.size(), to.size()) && from.end()[-1 - common] == to.end()[-1 - common]) ++common;
+  while (common < std::min(from.size(), to.size()) && from.end()[-1 - common] == to.end()[-1 - common])
+    ++common;
   Shape tail(shape.end() - common, shape.end());
   if (std::all_of(shape.begin(), shape.end() - common, [](const Expr& dim) { return dim == 1; })) {
     return ViewOnce(builder, mask, tail);
@@ -79,8 +83,8 @@ Value* Regroup(Builder& builder, Value* mask, const Shape& from, const Shape& to
   return ViewOnce(builder, ExpandOnce(builder, mask, shape, {&queries, 1}), tail);
 }
 
-// Refuses an operand that might make the scores larger by broadcasting. If it did so along the keys, the values
-// would not fit them, unless there is just one key.
+// Refuses an operand that might make the scores larger by broadcasting. If it did so along the keys, the
+// values would not fit them, unless there is just one key.
 void CheckBroadcast(const Value& operand, const Shape& scores) {
   if (!operand.type.shape || operand.type.rank() > std::ssize(scores)) {
     RefuseMatch("the rank of the mask '", operand.name, "' is not known to fit the scores");
@@ -98,7 +102,8 @@ Value* ApplyStep(Builder& builder, const MaskStep& step, Value* mask, ElementTyp
     if (step.factor != 1) addend = MakeOnce(builder, "Mul", {addend, number(step.factor)})->output();
     return mask ? MakeOnce(builder, "Add", {mask, addend})->output() : addend;
   }
-  if (*ScalarOf(step.fill) * step.factor > kHidden) RefuseMatch("the fill of a mask is scaled until it may count");
+  if (*ScalarOf(step.fill) * step.factor > kHidden)
+    RefuseMatch("the fill of a mask is scaled until it may count");
   Value* fill = number(*ScalarOf(step.fill) * step.factor);
   if (step.kind == Kind::kAtLeast) return mask ? MakeOnce(builder, "Max", {mask, fill})->output() : nullptr;
   Value* kept = mask ? mask : number(0);
@@ -118,7 +123,8 @@ bool IsCausal(const Scores& scores) {
   const Type& type = scores.product->output()->type;
   if (scores.steps.size() != 1 || type.dim(-1) != type.dim(-2)) return false;
   const MaskStep& step = scores.steps[0];
-  if (!step.operand || step.factor < 1e-3 || step.operand->type.rank() < 2 || !SameLastTwo(step.operand->type, type)) {
+  if (!step.operand || step.factor < 1e-3 || step.operand->type.rank() < 2 ||
+      !SameLastTwo(step.operand->type, type)) {
     return false;
   }
   const std::optional<Triangle> triangle = TriangleOf(*step.operand);

@@ -19,13 +19,16 @@ struct Part {
 std::optional<Part> PartOf(const Value* value, const Graph* graph) {
   Node* view = value ? value->SoleUser() : nullptr;
   Node* transpose = IsView(view) && view->input(0) == value ? view->output()->SoleUser() : nullptr;
-  if (!transpose || !transpose->Is("Transpose") || transpose->graph != graph || !value->type.shape) return std::nullopt;
+  if (!transpose || !transpose->Is("Transpose") || transpose->graph != graph || !value->type.shape)
+    return std::nullopt;
   const Type& heads = view->output()->type;
-  if (heads.rank() != value->type.rank() + 1 || !heads.dim(-1).is_constant() || !heads.dim(-2).is_constant() ||
+  if (heads.rank() != value->type.rank() + 1 || !heads.dim(-1).is_constant() ||
+      !heads.dim(-2).is_constant() ||
       !std::equal(value->type.shape->begin(), value->type.shape->end() - 1, heads.shape->begin())) {
     return std::nullopt;
   }
-  return Part{view, transpose, *heads.dim(-2).constant(), *heads.dim(-1).constant(), PermutationOf(Op(*transpose), heads.rank())};
+  return Part{view, transpose, *heads.dim(-2).constant(), *heads.dim(-1).constant(),
+              PermutationOf(Op(*transpose), heads.rank())};
 }
 
 void Build(Builder& builder, const Node& split, const std::vector<Part>& parts, const Permutation& common) {
@@ -38,8 +41,9 @@ void Build(Builder& builder, const Node& split, const std::vector<Part>& parts, 
     shape[head_axis] = shape[head_axis] + part.heads;
   }
   Value* all = Permute(builder, ViewOnce(builder, split.input(0), shape), common);
-  const Node* cut = builder.MakeNode("Split", {all}, {{"axis", Inverse(common)[head_axis]}, {"split", IntList(sizes)}},
-                                     static_cast<int>(parts.size()));
+  const Node* cut =
+      builder.MakeNode("Split", {all}, {{"axis", Inverse(common)[head_axis]}, {"split", IntList(sizes)}},
+                       static_cast<int>(parts.size()));
   for (size_t i = 0; i < parts.size(); ++i) {
     const Permutation rest = Permuted(Inverse(common), parts[i].permutation);
     builder.Replace(*parts[i].transpose->output(), Permute(builder, cut->output(i), rest));
@@ -60,12 +64,14 @@ std::optional<Recognition> RecognizeSplitHeads(const Model&, Node& split) {
   }
   if (AxisOf(split) != split.input(0)->type.rank() - 1) return std::nullopt;
   // A part that is transposed otherwise is copied twice, so most must agree.
-  const auto votes = [&](const Part& part) { return std::ranges::count(parts, part.permutation, &Part::permutation); };
+  const auto votes = [&](const Part& part) {
+    return std::ranges::count(parts, part.permutation, &Part::permutation);
+  };
   const Part& common = *std::ranges::max_element(parts, {}, votes);
   if (2 * votes(common) < std::ssize(parts)) throw Refusal{"the parts are transposed in different ways"};
   return Recognition{nodes, [&split, parts, permutation = common.permutation](Builder& builder) {
-    Build(builder, split, parts, permutation);
-  }};
+                       Build(builder, split, parts, permutation);
+                     }};
 }
 
 }  // namespace graphweld
