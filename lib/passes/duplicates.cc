@@ -1,7 +1,7 @@
 // Merges what is equal: constants by their bytes, nodes by their structure, shape tensors by their value.
 #include <algorithm>
 #include <bit>
-#include <unordered_map>
+#include <vector>
 
 #include "graph/traversal.h"
 #include "ops/operator.h"
@@ -12,27 +12,37 @@ namespace graphweld {
 namespace {
 
 // Keeps the passes linear when many things share a hash and are not equal, or not in scope.
-constexpr size_t kMaxCandidates = 16;
+constexpr size_t kMaxCandidates = 64;
 
 uint64_t Mix(uint64_t hash, uint64_t value) { return (std::rotl(hash, 23) ^ value) * 0x9e3779b97f4a7c15; }
 
-// The first of each kind seen so far.
+// The first of each kind seen so far, in one flat table: a node for each would cost more than the pass.
 template <typename T>
 class Representatives {
  public:
+  explicit Representatives(size_t expected) : slots_(std::bit_ceil(2 * expected + kMaxCandidates)) {}
+
   // An earlier item that `can_stand_in`; without one, `item` itself, which is remembered.
   template <typename Test>
   T& Find(T& item, uint64_t hash, const Test& can_stand_in) {
-    std::vector<T*>& candidates = by_hash_[hash];
-    for (T* candidate : candidates) {
-      if (candidate == &item || (candidate->alive && can_stand_in(*candidate))) return *candidate;
+    const size_t home = Mix(0, hash) >> 32;
+    const auto slot_at = [&](size_t probe) -> Slot& { return slots_[(home + probe) % slots_.size()]; };
+    size_t probe = 0;
+    for (; probe < kMaxCandidates && slot_at(probe).item; ++probe) {
+      const Slot& slot = slot_at(probe);
+      if (slot.hash == hash && (slot.item == &item || (slot.item->alive && can_stand_in(*slot.item))))
+        return *slot.item;
     }
-    if (candidates.size() == kMaxCandidates) candidates.erase(candidates.begin());
-    return *candidates.emplace_back(&item);
+    slot_at(probe < kMaxCandidates ? probe : item.id % kMaxCandidates) = {hash, &item};
+    return item;
   }
 
  private:
-  std::unordered_map<uint64_t, std::vector<T*>> by_hash_;
+  struct Slot {
+    uint64_t hash = 0;
+    T* item = nullptr;
+  };
+  std::vector<Slot> slots_;
 };
 
 // Those that differ from the default, by name.
@@ -80,8 +90,9 @@ bool ComputeTheSame(const Node& a, const Node& b) {
 }  // namespace
 
 void MergeDuplicateWeights(const PassContext& context) {
-  Representatives<Value> seen;
-  for (Value* value : context.model().Constants()) {
+  const std::vector<Value*> constants = context.model().Constants();
+  Representatives<Value> seen(constants.size());
+  for (Value* value : constants) {
     if (value->uses.empty() || value->IsGraphOutput()) continue;
     const Tensor tensor = value->constant;
     Value& first = seen.Find(*value, tensor.Hash(), [&](const Value& other) {
@@ -97,7 +108,7 @@ void MergeDuplicateWeights(const PassContext& context) {
 }
 
 void MergeCommonSubexpressions(const PassContext& context) {
-  Representatives<Node> seen;
+  Representatives<Node> seen(context.rewriter.Nodes().size());
   context.rewriter.ForEachNode([&](Node& node) {
     // An Identity that is left stands before a graph output, and is needed there.
     if (node.op == "Identity" || !node.Subgraphs().empty() || !IsDeterministic(node)) return;
@@ -111,7 +122,7 @@ void MergeCommonSubexpressions(const PassContext& context) {
 }
 
 void ShareShapeTensors(const PassContext& context) {
-  Representatives<Value> seen;
+  Representatives<Value> seen(context.rewriter.Nodes().size());
   // Strictly producers first: an earlier tensor cannot depend on the one that it replaces.
   for (Node* node : std::vector(context.rewriter.Nodes())) {
     for (Value* value : node->outputs) {

@@ -91,6 +91,7 @@ void NameNewNodes(Model& model, int first_new) {
   std::unordered_set<std::string_view> taken;
   for (int id = 0; id < first_new; ++id) {
     const Node& node = model.node(id);
+    if (node.name.empty()) continue;
     former_ops.emplace(node.name, node.op);
     if (node.alive) taken.insert(node.name);
   }

@@ -36,19 +36,29 @@ class Synthesizer {
   // Earlier sources are preferred.
   void AddSource(Value* value) {
     if (!value->type.is_tensor() || !value->type.shape || sources_.size() == kMaxSources) return;
-    if (std::ranges::any_of(*value->type.shape, [&](const Expr& dim) { return !Has(dim); }))
+    if (std::ranges::any_of(*value->type.shape, [&](const Expr& dim) { return !IsDimension(dim); }))
       sources_.push_back(value);
   }
+  // A tensor of one element that is no dimension, such as a difference of two, is used as it is.
+  void AddElement(Value* value) {
+    const Shape& element = *value->type.elements;
+    if (element.size() == 1) (value->type.rank() == 0 ? scalars_ : vectors_)[element] = value;
+  }
 
-  bool Has(const Expr& element) const { return element.is_constant() || SourceOf({&element, 1}); }
+  bool IsDimension(const Expr& element) const { return element.is_constant() || SourceOf({&element, 1}); }
+  bool Has(const Expr& element) const {
+    return IsDimension(element) || scalars_.contains({element}) || vectors_.contains({element});
+  }
   bool HasAll(const Shape& elements) const {
     return std::ranges::all_of(elements, [&](const Expr& element) { return Has(element); });
   }
 
   Value* Scalar(const Expr& element) {
     Value*& scalar = scalars_[{element}];
-    if (!scalar) scalar = Pick(*SourceOf({&element, 1}), {element}, {});
-    return scalar;
+    if (scalar) return scalar;
+    Value* source = SourceOf({&element, 1});
+    return scalar =
+               source ? Pick(*source, {element}, {}) : builder_.Make("Squeeze", {vectors_.at({element})});
   }
 
   Value* Vector(const Shape& elements) {
@@ -56,6 +66,8 @@ class Synthesizer {
     Value*& vector = vectors_[elements];
     if (vector) return vector;
     if (Value* source = SourceOf(elements)) return vector = Pick(*source, elements, {std::ssize(elements)});
+    if (elements.size() == 1)
+      return vector = builder_.Make("Unsqueeze", {scalars_.at(elements)}, {{"axes", IntList({0})}});
     std::vector<Value*> pieces;
     for (size_t start = 0; start < elements.size();) {
       const Shape run = LongestRun(std::span(elements).subspan(start));
@@ -115,7 +127,8 @@ std::optional<Shape> SimplerTarget(const Node& reshape, const Synthesizer& synth
   std::optional<Shape> target = reshape.output()->type.shape;
   if (!target || std::ranges::any_of(*target, [](const Expr& dim) { return dim.Range().low < 1; }))
     return std::nullopt;
-  const auto missing = std::ranges::find_if(*target, [&](const Expr& dim) { return !synthesizer.Has(dim); });
+  const auto missing =
+      std::ranges::find_if(*target, [&](const Expr& dim) { return !synthesizer.IsDimension(dim); });
   if (missing != target->end()) *missing = -1;
   return synthesizer.HasAll(*target) ? target : std::nullopt;
 }
@@ -161,10 +174,9 @@ void Rebuild(Builder& builder, const Graph& graph, const std::vector<Node*>& nod
   // Producers first, so that a source never depends on a reader of what is made from it.
   for (Node* node : nodes) {
     if (node->Is("Shape")) synthesizer.AddSource(node->input(0));
-    if (IsShapeNode(*node) && node->output()->type.element == ElementType::kInt64 &&
-        node->output()->type.rank() <= 1 && synthesizer.HasAll(*node->output()->type.elements)) {
-      continue;
-    }
+    const bool gives_sizes = IsShapeNode(*node) && node->output()->type.element == ElementType::kInt64 &&
+                             node->output()->type.rank() <= 1;
+    if (gives_sizes && synthesizer.HasAll(*node->output()->type.elements)) continue;
     for (int i = 0; i < std::ssize(node->inputs); ++i) {
       const Value* operand = node->inputs[i];
       const std::optional<Shape> recipe =
@@ -174,6 +186,7 @@ void Rebuild(Builder& builder, const Graph& graph, const std::vector<Node*>& nod
           *node, i,
           operand->type.rank() == 0 ? synthesizer.Scalar(recipe->front()) : synthesizer.Vector(*recipe));
     }
+    if (gives_sizes) synthesizer.AddElement(node->output());
   }
   if (CostOf(SortedNodes(graph)) >= before) throw Refusal{"nothing is saved"};
 }

@@ -108,7 +108,7 @@ std::optional<double> PeakBytes(const Graph& graph) {
   };
   const std::vector<Node*> nodes = SortedNodes(graph);
   std::vector<Buffer> buffers;
-  std::unordered_map<const Value*, size_t> buffer_of;
+  std::unordered_map<const Value*, size_t> buffer_of(nodes.size());
   const auto allocate = [&](const Value* value, size_t step) {
     buffer_of[value] = buffers.size();
     buffers.push_back({value->uses.empty() ? 0 : BytesOf(*value), step, step});

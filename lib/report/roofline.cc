@@ -46,7 +46,7 @@ bool JoinsProducer(const Node& node) {
 
 std::optional<double> GraphSeconds(const Graph& graph, Values& known, bool fuse) {
   std::vector<std::vector<const Node*>> steps;
-  std::unordered_map<const Node*, size_t> step_of;
+  std::unordered_map<const Node*, size_t> step_of(graph.node_pool.size());
   double total = 0;
   for (const Node* node : SortedNodes(graph)) {
     if (IsKnownAhead(*node, known)) {
