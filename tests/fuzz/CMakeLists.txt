@@ -11,6 +11,7 @@ add_test(NAME regressions COMMAND random_graphs replay ${CMAKE_CURRENT_SOURCE_DI
 set_tests_properties(random_graphs regressions PROPERTIES LABELS unit)
 
 # scripts/fuzz-parsers builds this with Clang.
-add_executable(fuzz_parsers EXCLUDE_FROM_ALL parsers/fuzz_parsers.cc)
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL parsers/fuzz_parsers.cc parsers/mutator.cc)
+target_include_directories(fuzz_parsers PRIVATE ..)
 target_link_libraries(fuzz_parsers PRIVATE graphweld_passes graphweld_formats)
 target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
