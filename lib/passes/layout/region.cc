@@ -55,7 +55,7 @@ class Region {
   std::vector<Value*> DataOf(const Node& node) const;
   Cost ConverterCost(const Value& value) const;
   Cost BorderCost(const Value& value) const;
-  int InnerConverters() const;
+  int Overcounted() const;
   void RebuildNode(Builder& builder, Node& node);
   void Publish(Builder& builder, Value& old, Value* converted);
 
@@ -127,17 +127,19 @@ Cost Region::BorderCost(const Value& value) const {
   return cost;
 }
 
-// The converters from one member to another, whose removal the costs of both their borders count.
-int Region::InnerConverters() const {
+// A converter from one member to another is saved at both its borders, though a new one takes its place.
+int Region::Overcounted() const {
   int count = 0;
   const auto is_inside = [&](const Use& use) { return ReadsAsData(use); };
   for (const Node* member : members_) {
     for (const Value* output : member->outputs) {
       if (!output) continue;
-      count += static_cast<int>(std::ranges::count_if(output->uses, [&](const Use& use) {
-        return IsLocalConverter(use) && relayout_.LeavesFreely(*use.node) &&
-               std::ranges::all_of(use.node->output()->uses, is_inside);
-      }));
+      for (const Use& use : output->uses) {
+        if (!IsLocalConverter(use) || !relayout_.LeavesFreely(*use.node)) continue;
+        const Value& between = *use.node->output();
+        if (std::ranges::none_of(between.uses, is_inside)) continue;
+        count += relayout_.EntersFreely(between) + std::ranges::all_of(between.uses, is_inside);
+      }
     }
   }
   return count;
@@ -170,7 +172,7 @@ std::vector<Node*> Region::Search(Value& start, size_t limit) {
     best_count = nodes.size();
   }
   for (size_t i = best_count; i < nodes.size(); ++i) members_.erase(nodes[i]);
-  if (best_nodes + InnerConverters() >= 0) members_.clear();
+  if (best_nodes + Overcounted() >= 0) members_.clear();
   return nodes;
 }
 
