@@ -69,3 +69,11 @@ def test_the_comparison_of_optimizers_counts_and_checks(binary, layer, root):
     command = [sys.executable, script, layer.parent, "--graphweld", binary, "--peers", "onnxruntime"]
     table = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "| layer | 4 | 2 | 2 | 2 |" in table
+
+
+def test_the_sample_rules_for_fewest_nodes_apply(graphweld, read_report, root):
+    model = root / "samples" / "transformer_layer.onnxtxt"
+    graphweld(model, "-o", "plain.onnx", "--no-bench")
+    graphweld(model, "-o", "fewer.onnx", "--no-bench", "--strict", "--rules", root / "samples" / "fewest_nodes.rules")
+    plain, fewer = (read_report(f"{name}.stats.json")["optimized_operations"] for name in ("plain", "fewer"))
+    assert fewer < plain

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/op.h"
+#include "ops/operator.h"
 #include "passes/layout/pieces.h"
 #include "passes/layout/rearrangement.h"
 #include "passes/layout/visit.h"
@@ -152,6 +153,32 @@ void SplitUnbinding(const PassContext& context, Node& anchor, const Unbinding& u
   });
 }
 
+// The same function of every part, with no other operands than numbers, is taken once, before the Split.
+bool HoistAbove(const PassContext& context, Node& split) {
+  const Node* first = split.output()->SoleUser();
+  if (split.outputs.size() < 2 || !first || !HasTrait(*first, kElementwise) || !IsDeterministic(*first))
+    return false;
+  const auto same_number = [](const Value* a, const Value* b) {
+    return a && b ? a->is_constant() && a->type.rank() == 0 && a->constant == b->constant : a == b;
+  };
+  for (const Value* part : split.outputs) {
+    const Node* reader = part ? part->SoleUser() : nullptr;
+    if (!reader || !reader->Is(first->op) || reader->graph != split.graph || reader->input(0) != part ||
+        reader->outputs.size() != 1 || reader->attributes != first->attributes ||
+        !std::ranges::equal(std::span(reader->inputs).subspan(1), std::span(first->inputs).subspan(1),
+                            same_number))
+      return false;
+  }
+  return context.rewriter.Apply(context.name, split, [&](Builder& builder) {
+    std::vector<Value*> operands = first->inputs, split_inputs = split.inputs;
+    operands[0] = split.input(0);
+    split_inputs[0] = builder.Remake(*first, operands)->output();
+    const Node* parts = builder.Remake(split, split_inputs);
+    for (const Value* part : split.outputs)
+      builder.ReplaceEqual(*part->SoleUser()->output(), parts->output(part->output_index));
+  });
+}
+
 }  // namespace
 
 void FormSplits(const PassContext& context) {
@@ -166,7 +193,7 @@ void FormSplits(const PassContext& context) {
     if (!source.type.shape || source.type.elements || source.is_constant()) return;
     std::optional<Unbinding> unbinding;
     if (node.op == "Split") {
-      unbinding = UnbindingBySplit(node);
+      if (!HoistAbove(context, node)) unbinding = UnbindingBySplit(node);
     } else if (source.uses.size() < 2) {
       return;
     } else if (const std::optional<Piece> piece = PieceOf(*node.output())) {

@@ -207,6 +207,17 @@ int HeadAxis(const Rotation& rotation) {
   RefuseMatch("the tables are not the same for all heads");
 }
 
+// The half of a table that was doubled before its cosines or sines were taken; null if it was made otherwise.
+Value* HalfOf(Builder& builder, const Value& table, int depth = 0) {
+  if (const auto joint = JointOf(table)) return joint->first == joint->second ? joint->first : nullptr;
+  const Node* node = table.producer;
+  if (!node || depth > kMaxDepth) return nullptr;
+  const bool views = IsView(node) && MovesRows(*node);
+  if (!views && !(node->inputs.size() == 1 && HasTrait(*node, kElementwise))) return nullptr;
+  Value* half = HalfOf(builder, *node->input(0), depth + 1);
+  return half && !views ? MakeOnce(builder, node->op, {half}, node->attributes)->output() : half;
+}
+
 // As [batch, position, pair].
 Value* BuildTable(Builder& builder, const Rotation& rotation, Value* table, int position_axis) {
   const Type& x = rotation.x->type;
@@ -214,8 +225,9 @@ Value* BuildTable(Builder& builder, const Rotation& rotation, Value* table, int 
   const Shape shape = WithRank(*table->type.shape, 4);
   if (shape[3] != (rotation.whole_tables ? 2 * pairs : pairs))
     RefuseMatch("a table does not vary along the head");
-  table = ViewOnce(builder, table, {shape[0], shape[position_axis], shape[3]});
-  if (rotation.whole_tables) {
+  Value* half = rotation.whole_tables ? HalfOf(builder, *table) : table;
+  table = ViewOnce(builder, half ? half : table, {shape[0], shape[position_axis], half ? pairs : 2 * pairs});
+  if (!half) {
     std::vector<Attribute> second = {{"starts", IntList({rotation.interleaved ? 1 : pairs})},
                                      {"ends", IntList({2 * pairs})},
                                      {"axes", IntList({2})},
