@@ -1,10 +1,14 @@
 #include "fuzz/graphs/checks.h"
 
+#include <onnx/onnx_pb.h>
+
+#include <functional>
 #include <optional>
 
 #include "executor/plan.h"
 #include "formats/model_file.h"
 #include "formats/tensor_file.h"
+#include "fuzz/graphs/damage.h"
 #include "fuzz/graphs/random.h"
 #include "fuzz/graphs/trace.h"
 #include "graph/traversal.h"
@@ -34,7 +38,7 @@ std::vector<Trace> TracesOf(const RandomGraph& graph) {
 }
 
 Pipeline RandomPipeline(Random& random, const Model& model) {
-  Pipeline pipeline = DefaultPipeline(random.Pick({1, 2, 2, 2}));
+  Pipeline pipeline = DefaultPipeline(random.Pick({1, 1, 2, 2, 2, 2, 3}));
   if (random.Chance(0.3))
     pipeline.opset = static_cast<int>(
         random.Int(random.Chance() ? model.OpsetOf() : std::max(model.OpsetOf(), 23), kLastOpset));
@@ -153,6 +157,34 @@ RandomGraph Reduced(RandomGraph graph, uint64_t seed) {
     if (Tally ignored; !FindFault(cut, seed, ignored).empty()) return cut;
   }
   return graph;
+}
+
+std::string FindFaultWhenDamaged(const RandomGraph& graph, uint64_t seed, const std::string& path) {
+  std::string fault;
+  const auto succeeds = [&](const std::function<void()>& step) {
+    try {
+      step();
+      return true;
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kInternal) fault = error.what();
+      return false;
+    }
+  };
+  Random random(seed);
+  ModelMessage message = ExportModel(graph.model);
+  message.InlineAll();
+  for (int64_t left = random.Int(1, 3), tries = 0; left > 0 && tries < 20; ++tries) {
+    left -= succeeds([&] { Damage(random, *message.proto().mutable_graph()); });
+  }
+  if (!path.empty()) WriteFile(path, message.proto().SerializeAsString());
+  Model model;
+  if (!succeeds([&] { ValidateModel(model = ImportModel(std::move(message))); })) return fault;
+  std::vector<Datum> inputs = graph.inputs[0];
+  inputs.resize(model.graph().inputs.size());
+  succeeds([&] { Optimized(model, RandomPipeline(random, model)); });
+  succeeds([&] { EvaluateModel(model, inputs); });
+  for (const int level : {0, 2}) succeeds([&] { Plan(model, inputs, {.level = level}).Run(inputs); });
+  return fault;
 }
 
 void SaveCase(const RandomGraph& graph, uint64_t seed, const std::string& folder) {

@@ -23,6 +23,10 @@ std::string FindFault(const RandomGraph& graph, uint64_t seed, Tally& tally);
 // The graph cut off at the first tensor that shows a fault.
 RandomGraph Reduced(RandomGraph graph, uint64_t seed);
 
+// Damages the graph in a few places, and writes it to `path` unless that is empty. Loading, optimizing and
+// running it may each be refused. Gives the message of an internal error, or nothing.
+std::string FindFaultWhenDamaged(const RandomGraph& graph, uint64_t seed, const std::string& path = "");
+
 // For other runtimes: writes FOLDER/model.onnx, optimized.onnx, and the inputs and the reference's outputs as
 // input_K.pb and output_K.pb. Writes nothing where rounding decides the outputs.
 void SaveCase(const RandomGraph& graph, uint64_t seed, const std::string& folder);

@@ -14,8 +14,8 @@ namespace {
 
 std::vector<Motif> WeightedMotifs() {
   std::vector<Motif> all;
-  for (const auto family :
-       {AlgebraMotifs, LayerMotifs, LayoutMotifs, TransformerMotifs, FlowMotifs, OperatorMotifs}) {
+  for (const auto family : {AlgebraMotifs, LayerMotifs, LayoutMotifs, TransformerMotifs, ExporterMotifs,
+                            FlowMotifs, OperatorMotifs}) {
     for (const Motif& motif : family()) all.insert(all.end(), motif.weight, motif);
   }
   return all;

@@ -1,5 +1,6 @@
 // random_graphs check FIRST COUNT         checks the graphs of these seeds; exit 1 on a fault
-// random_graphs replay FOLDER             checks each stored graph with many seeds
+// random_graphs damage FIRST COUNT [FILE]  the same graphs, damaged, may be refused but must not crash; FILE
+// gets the last random_graphs replay FOLDER             checks each stored graph with many seeds
 // random_graphs show SEED                 prints a graph, cut down to its fault if it has one
 // random_graphs save FIRST COUNT FOLDER   writes a folder for each, for scripts/differential.py
 #include <unistd.h>
@@ -7,6 +8,7 @@
 #include <csignal>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -35,25 +37,35 @@ void Print(const std::string& line) {
   std::fflush(stdout);
 }
 
-std::string FaultOf(uint64_t seed, Tally& tally) {
-  std::snprintf(last_words, sizeof last_words, "seed %s: crashed or hung\n", StrCat(seed).c_str());
-  alarm(kSecondsPerGraph);
-  try {
-    return FindFault(GenerateGraph(seed), seed, tally);
-  } catch (const std::exception& error) {
-    return StrCat("exception: ", error.what());
-  }
-}
-
-int Check(uint64_t first, uint64_t count) {
+int CountFaults(uint64_t first, uint64_t count, const std::function<std::string(uint64_t seed)>& find_fault) {
   for (const int signal : {SIGSEGV, SIGABRT, SIGFPE, SIGBUS, SIGALRM}) std::signal(signal, NameSeedAndDie);
-  Tally tally;
   int faults = 0;
   for (uint64_t seed = first; seed < first + count; ++seed) {
-    const std::string fault = FaultOf(seed, tally);
+    std::snprintf(last_words, sizeof last_words, "seed %s: crashed or hung\n", StrCat(seed).c_str());
+    alarm(kSecondsPerGraph);
+    std::string fault;
+    try {
+      fault = find_fault(seed);
+    } catch (const std::exception& error) {
+      fault = StrCat("exception: ", error.what());
+    }
     if (!fault.empty()) Print(StrCat("seed ", seed, ": ", fault));
     faults += !fault.empty();
   }
+  return faults;
+}
+
+int CheckDamaged(uint64_t first, uint64_t count, const std::string& path) {
+  const int faults = CountFaults(
+      first, count, [&](uint64_t seed) { return FindFaultWhenDamaged(GenerateGraph(seed), seed, path); });
+  Print(StrCat(count, " damaged graphs, ", faults, " faults"));
+  return faults > 0;
+}
+
+int Check(uint64_t first, uint64_t count) {
+  Tally tally;
+  const int faults =
+      CountFaults(first, count, [&](uint64_t seed) { return FindFault(GenerateGraph(seed), seed, tally); });
   std::vector<std::string> idle;
   for (const RuleSummary& rule : ListRules({})) {
     if (!tally.rewrites.contains(rule.name)) idle.push_back(rule.name);
@@ -82,6 +94,8 @@ int Replay(const std::string& folder) {
 int Main(const std::vector<std::string>& words) {
   const auto number = [&](int index) { return std::stoull(words[index]); };
   if (words.size() == 3 && words[0] == "check") return Check(number(1), number(2));
+  if (words.size() >= 3 && words[0] == "damage")
+    return CheckDamaged(number(1), number(2), words.size() > 3 ? words[3] : "");
   if (words.size() == 2 && words[0] == "replay") return Replay(words[1]);
   if (words.size() == 2 && words[0] == "show") {
     const RandomGraph graph = Reduced(GenerateGraph(number(1)), number(1));
@@ -95,7 +109,9 @@ int Main(const std::vector<std::string>& words) {
       SaveCase(GenerateGraph(seed), seed, StrCat(words[3], "/", seed));
     return 0;
   }
-  Print("usage: random_graphs check FIRST COUNT | replay FOLDER | show SEED | save FIRST COUNT FOLDER");
+  Print(
+      "usage: random_graphs check FIRST COUNT | damage FIRST COUNT [FILE] | replay FOLDER | show SEED | save "
+      "FIRST COUNT FOLDER");
   return 2;
 }
 

@@ -18,6 +18,7 @@ std::span<const Motif> AlgebraMotifs();
 std::span<const Motif> LayerMotifs();
 std::span<const Motif> LayoutMotifs();
 std::span<const Motif> TransformerMotifs();
+std::span<const Motif> ExporterMotifs();
 std::span<const Motif> FlowMotifs();
 std::span<const Motif> OperatorMotifs();
 
