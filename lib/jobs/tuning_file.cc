@@ -79,9 +79,7 @@ std::vector<TuningEntry> LoadTuning(const std::string& path) {
   return NamingFile(path, [&] {
     const std::unique_ptr<const Json> json = Json::Parse(text);
     Require(json->Find("entries") != nullptr, "this is not a tuning file; 'graphweld tune' writes one");
-    const int64_t version = json->At("version").Integer();
-    Require(version == kTuningVersion, "this is a tuning file of version ", version, ", not ", kTuningVersion,
-            "\nRemove it, and run 'graphweld tune' again.");
+    json->RequireVersion("version", kTuningVersion);
     json->AllowOnly(std::vector<std::string>{"$schema", "version", "entries"});
     std::vector<TuningEntry> entries;
     for (const Json& entry : json->At("entries").Items()) entries.push_back(ReadEntry(entry));

@@ -4,9 +4,11 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/editor.h"
 #include "graph/traversal.h"
 #include "ops/inference.h"
 #include "ops/interpreter.h"
+#include "ops/op.h"
 #include "passes/interface.h"
 #include "support/error.h"
 #include "verify/memory.h"
@@ -123,6 +125,35 @@ std::vector<NodePair> OpaqueNodes(const ModelPair& pair) {
          ", and the node ", node->Label(), " is not the same in both models");
   }
   return pairs;
+}
+
+bool ForceBranches(ModelPair& pair, bool condition) {
+  const auto ifs = [](const Model& model) {
+    std::vector<Node*> nodes = FindOpaque(model);
+    std::erase_if(nodes, [](const Node* node) { return !node->Is("If"); });
+    return nodes;
+  };
+  const auto force = [&](Model& model, Node& node) {
+    Model::AddOutput(model.graph(), *node.input(0), {node.input(0)->name});
+    Editor editor(model);
+    const Graph& branch = *Op(node).Subgraph(condition ? "then_branch" : "else_branch");
+    const std::vector<Value*> results = editor.Inline(branch, model.graph(), {});
+    for (Value* output : node.outputs) {
+      if (output) Redirect(*output, *results[output->output_index]);
+    }
+    editor.Erase(node);
+    editor.Commit();
+  };
+  const std::vector<NodePair> pairs = PairNodes(ifs(pair.expected), ifs(pair.actual), /*by_order=*/true);
+  if (pairs.empty()) return false;
+  for (const NodePair& ids : pairs) {
+    force(pair.expected, pair.expected.node(ids.expected));
+    force(pair.actual, pair.actual.node(ids.actual));
+  }
+  InferModel(pair.expected);
+  InferModel(pair.actual);
+  ForceBranches(pair, condition);
+  return true;
 }
 
 std::vector<NodePair> UntouchedNodes(const ModelPair& shaped, bool static_only) {

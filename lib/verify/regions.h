@@ -21,6 +21,10 @@ struct Regions {
 // The nodes of the main graphs that have no kernel. Throws kUnsupported when they are not the same in both.
 std::vector<NodePair> OpaqueNodes(const ModelPair& pair);
 
+// Replaces each If that holds an opaque node by one of its branches, and makes its condition an output.
+// Returns whether there was one.
+bool ForceBranches(ModelPair& pair, bool condition);
+
 // Nodes that do the same work and give floats. Results that are to be generated must have static shapes.
 std::vector<NodePair> UntouchedNodes(const ModelPair& shaped, bool static_only);
 

@@ -38,6 +38,9 @@ InputSet InputSetAt(int index) {
   return {"a search for untaken branches", {sizing, static_cast<Filling>(index % 5), index}};
 }
 
+// Strings and the like reach only opaque nodes, so the regions between those do without them.
+bool CanGenerate(const Value* input) { return input->default_value || IsPlain(input->type.element); }
+
 // Which way the main graph's Ifs have gone. Their conditions are further outputs of the model.
 class Branches {
  public:
@@ -152,7 +155,8 @@ class Verifier {
     const bool fits = BytesToRun(shaped_->expected) + BytesToRun(shaped_->actual) <=
                       static_cast<double>(options_.memory_budget);
     PiecewiseOptions piecewise{options_.trial, recipe, request.seed, options_.memory_budget, !fits};
-    piecewise.real_operands = fits && opaque_.empty();
+    piecewise.real_operands =
+        fits && opaque_.empty() && std::ranges::all_of(pair_.expected.graph().inputs, CanGenerate);
     const Inputs inputs =
         piecewise.real_operands ? GenerateInputs(pair_.expected, request, recipe) : request.data;
     TrialResult result;
@@ -227,6 +231,9 @@ class Verifier {
       missing.insert(MissingKernel(pair_.expected, pair_.expected.node(ids.expected)));
     note("compared on either side of: ", {missing.begin(), missing.end()});
     note("no input took these branches: ", branches_.Untaken());
+    if (total_.elements == 0 && unstable_sets_ == 0 && found_.method != "whole model") {
+      found_.notes.emplace_back("nothing had to be run: the graphs differ in copies at most");
+    }
     if (!total_.not_run.empty()) found_.notes.push_back("some input sets were not run: " + total_.not_run);
     if (unstable_sets_ > 0) {
       found_.notes.push_back(StrCat("the original amplifies rounding on ", unstable_sets_,
@@ -252,7 +259,16 @@ class Verifier {
 
 Verification Verify(const Model& expected, const Model& actual, const VerifyOptions& options) {
   try {
-    return Verifier(LineUp(expected, actual), options).Run();
+    ModelPair pair = LineUp(expected, actual), other = pair.Clone();
+    if (!ForceBranches(pair, true)) return Verifier(std::move(pair), options).Run();
+    ForceBranches(other, false);
+    const Verification first = Verifier(std::move(pair), options).Run();
+    if (first.status == VerificationStatus::kFailed) return first;
+    const Verification second = Verifier(std::move(other), options).Run();
+    const bool worse =
+        second.status != VerificationStatus::kPassed ||
+        (first.status == second.status && second.max_relative_error > first.max_relative_error);
+    return worse ? second : first;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::kInput) return {VerificationStatus::kFailed, error.what()};
     if (error.kind() == ErrorKind::kUnsupported) return {VerificationStatus::kUnverified, error.what()};

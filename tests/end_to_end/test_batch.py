@@ -14,8 +14,8 @@ import onnx
 import pytest
 from distributed import LocalCluster
 
-ENDLESS = """g (float[2] x) => (float[2] y) <int64 n = {9000000000000}, bool go = {1}> {
-  y = Loop(n, go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+ENDLESS = """g (float[65536] x) => (float[65536] y) <int64 n = {9000000000000}, bool go = {1}> {
+  y = Loop(n, go, x) <body = b (int64 i, bool c, float[65536] v) => (bool d, float[65536] w) {
     d = Identity(c) w = Sin(v) }> }"""
 NAMES = ["a.onnx", "sub/b.onnx", "sub/c.onnx"]
 

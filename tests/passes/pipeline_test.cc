@@ -43,12 +43,12 @@ TEST_CASE("a pipeline file chooses the level, the steps and the options") {
 
 TEST_CASE("a wrong pipeline file is refused with the cause") {
   const std::pair<const char*, const char*> cases[] = {
-      {"[]", "one JSON object"},
+      {"[]", "expected an object"},
       {"{", "p.json"},
-      {R"({"version": 2})", "needs a newer graphweld"},
-      {R"({"pases": []})", "did you mean 'passes'?"},
+      {R"({"version": 2})", "from a newer graphweld"},
+      {R"({"pases": []})", "Did you mean \"passes\"?"},
       {R"({"level": 1, "level": 2})", "twice"},
-      {R"({"level": 1.5})", "'level' must be an integer from 0 to 3"},
+      {R"({"level": 1.5})", "level: expected an integer from 0 to 3"},
       {R"({"passes": ["no_op"]})", "did you mean 'no_ops'?"},
       {R"({"passes": [{"repeat": [3]}]})", "passes[0].repeat[0]"},
       {R"({"level": 1, "passes": ["gelu"]})", "needs -O2"},

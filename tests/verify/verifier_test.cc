@@ -102,6 +102,19 @@ TEST_CASE("both sides of an operator without a kernel are compared") {
   CHECK(Check(kMatrix, "y = vendor.Mix(x)", "y = Relu(x)").status == kUnverified);
 }
 
+TEST_CASE("branches that hold an operator without a kernel are compared one by one") {
+  const auto with = [](const char* condition, const char* first, const char* second) {
+    return StrCat("c = ", condition, "(k) y = If(c) <then_branch = t () => (float[3] a) { i = ", first,
+                  "(x) a = vendor.Mix(i) }, else_branch = e () => (float[3] b) { b = ", second, "(x) }>");
+  };
+  const std::string head = "(float[3] x, bool k) => (float[3] y)", original = with("Not", "Sin", "Cos");
+  CHECK(Check(head, original, original).status == kPassed);
+  for (const auto& wrong :
+       {with("Identity", "Sin", "Cos"), with("Not", "Tan", "Cos"), with("Not", "Sin", "Tan")}) {
+    CHECK(Check(head, original, wrong).status == kFailed);
+  }
+}
+
 TEST_CASE("random draws are the same in both models, and differ between nodes") {
   const std::string two = "a = RandomNormalLike(x) b = RandomNormalLike(x) y = Sub(a, b)";
   CHECK(Check(kMatrix, two, "b = RandomNormalLike(x) a = RandomNormalLike(x) y = Sub(a, b)").status ==

@@ -23,7 +23,10 @@ namespace fs = std::filesystem;
 std::string SettingsKey(const BatchSettings& settings) {
   const OptimizeSettings& job = settings.job;
   std::string key = StrCat(ProgramVersion(), "\n", HashOfFile("/proc/self/exe"), "\n", settings.job_flags);
-  std::vector<std::string> files = job.pipeline.rule_files;
+  // This also finds a wrong name or rule, which would otherwise fail every model.
+  const Pipeline pipeline = MakePipeline(job.pipeline);
+  for (const RuleSource& rules : pipeline.options.user_rules) key += HashOf(rules.text);
+  std::vector<std::string> files;
   if (!job.pipeline.config_file.empty()) files.push_back(job.pipeline.config_file);
   if (!job.inputs.data_folder.empty()) {
     std::error_code error;
@@ -194,9 +197,6 @@ class Batch {
 
 }  // namespace
 
-BatchSummary RunBatch(const BatchSettings& settings) {
-  MakePipeline(settings.job.pipeline);  // A wrong name or rule would otherwise fail every model.
-  return Batch(settings).Run();
-}
+BatchSummary RunBatch(const BatchSettings& settings) { return Batch(settings).Run(); }
 
 }  // namespace graphweld
