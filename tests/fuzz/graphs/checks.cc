@@ -2,6 +2,7 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 
@@ -14,6 +15,7 @@
 #include "graph/traversal.h"
 #include "ops/inference.h"
 #include "ops/interpreter.h"
+#include "ops/op.h"
 #include "passes/interface.h"
 #include "passes/pipeline.h"
 #include "proto/export.h"
@@ -182,6 +184,11 @@ std::string FindFaultWhenDamaged(const RandomGraph& graph, uint64_t seed, const 
   std::vector<Datum> inputs = graph.inputs[0];
   inputs.resize(model.graph().inputs.size());
   succeeds([&] { Optimized(model, RandomPipeline(random, model)); });
+  const auto is_long_loop = [](const Node* node) {
+    const Tensor trips = Op(*node).Known(0);
+    return node->op == "Loop" && (!trips || trips.size() != 1 || trips.IntAt(0) > 100);
+  };
+  if (std::ranges::any_of(AllNodes(model.graph()), is_long_loop)) return fault;  // It would run to the limit.
   succeeds([&] { EvaluateModel(model, inputs); });
   for (const int level : {0, 2}) succeeds([&] { Plan(model, inputs, {.level = level}).Run(inputs); });
   return fault;

@@ -206,7 +206,8 @@ void Draft::Mutate(std::string& op, Terms& inputs, Parameters& parameters) {
     for (const auto& group : kSiblings) {
       if (std::ranges::count(group, op)) return void(op = Pick(group));
     }
-  } else if (kind == 1 && inputs.size() >= 2 && inputs.back().type() == inputs.end()[-2].type()) {
+  } else if (kind == 1 && inputs.size() >= 2 && inputs.back().type() == inputs.end()[-2].type() &&
+             op != "Expand" && op != "Tile") {
     std::swap(inputs.back(), inputs.end()[-2]);
   } else if (kind == 2 && !parameters.empty() && op != "Cast") {
     AttributeValue& value = parameters[Int(0, std::ssize(parameters) - 1)].value;

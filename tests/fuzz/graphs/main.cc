@@ -20,7 +20,7 @@
 namespace graphweld::fuzz {
 namespace {
 
-constexpr unsigned kSecondsPerGraph = 120;
+constexpr unsigned kSecondsPerGraph = 60;
 
 constexpr uint64_t kReplays = 12;
 
