@@ -14,6 +14,10 @@ namespace {
 // Merged weights are copies. Past this size a model's weights are left in their file, to be streamed.
 constexpr int64_t kMaxWeightBytes = int64_t{2} << 30;
 
+// The Split copies the merged result. Once that has left the L2 cache, the copy costs a runtime more than the
+// merge saves: 3% of an encoder with 1,500 tokens.
+constexpr int64_t kMaxSplitBytes = int64_t{4} << 20;
+
 struct Projection {
   Value* weights = nullptr;
   Value* bias = nullptr;
@@ -56,6 +60,12 @@ std::optional<Projection> AsProjection(const Node& node) {
   return projection;
 }
 
+bool IsDearToSplit(const Type& input, const std::vector<Projection>& projections) {
+  Expr bytes = 0;
+  for (const Projection& projection : projections) bytes = bytes + projection.columns * SizeOf(input.element);
+  return ProvenLess(kMaxSplitBytes, bytes * Product(std::span(*input.shape).first(input.rank() - 1)));
+}
+
 void Merge(Builder& builder, const Node& first, const std::vector<Projection>& projections) {
   std::vector<Value*> weights, biases;
   std::vector<int64_t> sizes;
@@ -96,6 +106,7 @@ void MergeSiblingMatMuls(const PassContext& context) {
     std::vector<Projection> projections;
     for (const auto& [id, projection] : by_id) projections.push_back(projection);
     if (projections.size() < 2) return;
+    if (context.model().portable && IsDearToSplit(node.input(0)->type, projections)) return;
     context.rewriter.Apply(context.name, node, [&](Builder& builder) { Merge(builder, node, projections); });
   });
 }
