@@ -140,6 +140,8 @@ void EvaluateClip(Evaluation& op) {
 }
 
 void InferClip(Inference& op) {
+  for (const int i : {1, 2})
+    Require(op.input(i).StaticSize().value_or(1) == 1, "a Clip's bound must be one number");
   Type type = op.input(0);
   for (int i = 1; i <= 2 && type.elements; ++i) {
     if (!op.HasInput(i)) continue;

@@ -59,6 +59,7 @@ std::vector<bool> AxisMask(std::span<const int64_t> axes, int rank) {
 }
 
 std::vector<int64_t> PermutationOf(const Op& transpose, int rank) {
+  Require(rank >= 0, "the rank of a Transpose is not known");
   const std::vector<int64_t> identity = FirstAxes(rank);
   if (!transpose.Has("perm")) return {identity.rbegin(), identity.rend()};
   std::vector<int64_t> permutation = transpose.Ints("perm");

@@ -195,6 +195,7 @@ void Builder::Replace(Value& old, Value* replacement) {
 }
 
 void Builder::ReplaceEqual(Value& old, Value* replacement) {
+  if (!replacement) Refuse("an operand is left out");
   if (Contradicts(old.type, replacement->type)) {
     Refuse("the result is ", replacement->type.ToString(), ", not ", old.type.ToString());
   }

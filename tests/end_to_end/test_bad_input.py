@@ -4,6 +4,7 @@ import gzip
 import pickle
 import resource
 
+import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
@@ -160,6 +161,26 @@ def test_a_tiny_model_of_a_huge_tensor_needs_little_memory(graphweld, write_mode
     graphweld(model, "-o", "out.onnx")
     assert resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss <= max(before, 1 << 20)
     assert (tmp_path / "out.onnx").stat().st_size < 2000
+
+
+FUNCTION = '<domain: "local", opset_import: ["" : 23]> F (a) => (b) { b = Identity(a) }'
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "<float[3] low = {0, 1, 2}> { y = Clip(x, low) }",
+        "{ y = Transpose<perm = [0, 2, 2, 3]>(x) }",
+        '{ a = local.F("") y = Neg(a) }',
+        "<int64[8] p = {0, 0, 0, 0, 0, 0, 1099511627776, 0}> { a = Pad(x, p) y = MaxPool<kernel_shape = [2, 2]>(a) }",
+    ],
+)
+def test_a_node_that_cannot_run_is_kept_and_refused_by_run(graphweld, write_model, tmp_path, body):
+    header = '<ir_version: 10, opset_import: ["" : 23, "local" : 1]>'
+    model = write_model(f"{header} g (float[1,2,2,2] x) => (float[?,?,?,?] y) {body} {FUNCTION}")
+    graphweld(model, "-o", "out.onnx", "--no-bench", timeout=60)
+    np.save(tmp_path / "x.npy", np.ones((1, 2, 2, 2), np.float32))
+    graphweld("run", model, "--input-data", ".", "--output-dir", "out", status=3, timeout=60)
 
 
 def test_an_unknown_element_type(refusal, layer):

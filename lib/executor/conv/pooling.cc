@@ -30,10 +30,10 @@ class PoolingLayer : public ImageLayer {
 
 // What a window with nothing but padding gives is left to the reference.
 bool AlwaysMeetsInput(const kernels::WindowAxis& axis) {
-  for (int64_t position = 0; position < axis.output; ++position) {
+  for (int64_t position = 0; position < axis.output && axis.Start(position) < 0; ++position) {
     if (axis.FirstTap(axis.Start(position)) >= axis.EndTap(axis.Start(position))) return false;
   }
-  return true;
+  return axis.Start(axis.output - 1) < axis.input;  // The windows between begin inside.
 }
 
 bool IsMeanOfPixels(const Lowering& lowering, const Node& node) {

@@ -39,8 +39,8 @@ class Regrouping : public Relayout {
   bool ConvertersCopy() const override { return false; }
   bool EntersFreely(const Value& value) const override {
     const Shape shape = NewShape(value);
-    return shape == value.type.shape || GatherDims(value, shape) ||
-           (IsConverter(value.producer) && shape == value.producer->input(0)->type.shape);
+    const Value& source = IsConverter(value.producer) ? *value.producer->input(0) : value;
+    return shape == source.type.shape || GatherDims(value, shape);
   }
   bool LeavesFreely(const Node& converter) const override {
     return converter.output()->type.shape == NewShape(*converter.input(0));

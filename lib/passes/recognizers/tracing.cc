@@ -102,7 +102,8 @@ std::optional<Scaling> ScalingOf(const Value& value) {
 
 Value* TransposedFrom(const Value& value, const Permutation& permutation) {
   const Node* transpose = value.ProducedBy("Transpose");
-  if (!transpose || transpose->input(0)->type.rank() != std::ssize(permutation)) return nullptr;
+  if (!transpose || !transpose->input(0)->type.shape || value.type.rank() != std::ssize(permutation))
+    return nullptr;
   return PermutationOf(Op(*transpose), value.type.rank()) == permutation ? transpose->input(0) : nullptr;
 }
 

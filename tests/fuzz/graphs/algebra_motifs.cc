@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "fuzz/graphs/motifs.h"
+#include "support/error.h"
 
 namespace graphweld::fuzz {
 namespace {
@@ -297,6 +298,7 @@ Term Pointwise(Draft& g, const Term& x) {
 Term Times(Draft& g, const Term& x, double factor) { return g.Chance() ? x * factor : x / (1 / factor); }
 
 Term Cast(Draft& g, const Term& x, ElementType type) {
+  Require(type != kBfloat16 || g.opset() >= 13, "too old");
   return g("Cast", {x}, {{"to", static_cast<int>(type)}});
 }
 
