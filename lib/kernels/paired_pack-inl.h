@@ -164,7 +164,8 @@ inline bool BalanceColumns(const float* row_scales, int64_t depth, float* panel)
     if (place % 3 == 1) pairs = hn::NegMulAdd(x, hn::Load(kFloats, row - kWidth), pairs);
   }
   hn::Store(pairs, kFloats, panel + kWidth);
-  const auto uneven = hn::Gt(tiny, hn::Set(kFloats, PaddedDepth(depth) - used_rows + used_rows / 4));
+  const int64_t most_tiny = PaddedDepth(depth) - used_rows + used_rows / 4;
+  const auto uneven = hn::Gt(tiny, hn::Set(kFloats, static_cast<float>(most_tiny)));
   return hn::AllFalse(kFloats, hn::And(uneven, hn::Ne(largest, hn::Zero(kFloats))));
 }
 
