@@ -251,33 +251,50 @@ PixelKernel ChooseKernel(const WindowAxis& width, int64_t channels) {
   return ConvolvePixels;
 }
 
-void Convolve(const WindowedImages& images, int64_t group, const float* packed, const GemmEpilogue& epilogue,
-              int64_t row_begin, int64_t row_end) {
+// Goes down columns of pixels so narrow that the rows which windows share are still in L1.
+void ConvolveColumns(const WindowedImages& images, int64_t group, const float* packed,
+                     const GemmEpilogue& epilogue, int64_t row_begin, int64_t row_end) {
+  constexpr int64_t kCachedFloats = 6000;  // Three quarters of a 32 KB L1.
   const WindowAxis &height = images.window.height, &width = images.window.width;
   const PixelKernel kernel = group > 1 ? ConvolvePixels : ChooseKernel(width, images.channels);
-  const int64_t input_row = width.input * images.input_stride;
-  // Runs of about 16 KB are still in L1 for the rest of the epilogue.
-  const int64_t tile = width.output % 7 == 0 ? 7 : 8;
-  const int64_t run = NeedsFinish(epilogue) ? RoundUp(4096 / (images.channels + 1) + 1, tile) : width.output;
-  for (int64_t index = row_begin; index < row_end; ++index) {
-    const int64_t top = height.Start(index % height.output), first_tap = height.FirstTap(top);
-    const int64_t rows = std::max<int64_t>(0, height.EndTap(top) - first_tap);
-    const int64_t first_row = rows > 0 ? top + first_tap * height.dilation : 0;
-    const OutputRow row = {images,
-                           epilogue,
-                           images.InputImage(index / height.output) + first_row * input_row,
-                           packed + (rows > 0 ? first_tap : 0) * width.taps * group * kLanes,
-                           rows,
-                           height.dilation * input_row,
-                           index * width.output,
-                           group};
-    for (int64_t x = 0; x < width.output;) {
-      const int64_t count = width.output - x < run + tile ? width.output - x : run;
+  const int64_t input_row = width.input * images.input_stride, tile = width.output % 7 == 0 ? 7 : 8;
+  const int64_t column_floats = images.channels * (height.taps * width.stride + 1);
+  const int64_t run = std::max<int64_t>(kCachedFloats / column_floats / tile, width.dilation) * tile;
+  for (int64_t x = 0, count = 0; x < width.output; x += count) {
+    count = width.output - x < run + tile ? width.output - x : run;
+    int64_t image = row_begin / height.output, y = row_begin % height.output;
+    for (int64_t index = row_begin; index < row_end; ++index) {
+      const int64_t top = height.Start(y), first_tap = height.FirstTap(top);
+      const int64_t rows = std::max<int64_t>(0, height.EndTap(top) - first_tap);
+      const int64_t first_row = rows > 0 ? top + first_tap * height.dilation : 0;
+      const OutputRow row = {images,
+                             epilogue,
+                             images.InputImage(image) + first_row * input_row,
+                             packed + (rows > 0 ? first_tap : 0) * width.taps * group * kLanes,
+                             rows,
+                             height.dilation * input_row,
+                             index * width.output,
+                             group};
       kernel(row, x, count);
-      FinishBlock(epilogue, images.output, images.output_stride,
-                  {row.first_pixel + x, row.first_pixel + x + count, 0, images.channels});
-      x += count;
+      if (NeedsFinish(epilogue)) {
+        FinishBlock(epilogue, images.output, images.output_stride,
+                    {row.first_pixel + x, row.first_pixel + x + count, 0, images.channels});
+      }
+      if (++y == height.output) y = 0, ++image;
     }
+  }
+}
+
+void Convolve(const WindowedImages& images, int64_t group, const float* packed, const GemmEpilogue& epilogue,
+              int64_t row_begin, int64_t row_end) {
+  constexpr int64_t kChannels = 64;  // Leaves room in L1 for a few tiles of pixels.
+  WindowedImages part = images;
+  for (int64_t first = 0; first < images.channels; first += part.channels) {
+    part.channels = images.channels - first < kChannels * 3 / 2 ? images.channels - first : kChannels;
+    part.input = images.input + first;
+    part.output = images.output + first;
+    ConvolveColumns(part, group, packed + first * group * images.window.Taps(), epilogue.From(0, first),
+                    row_begin, row_end);
   }
 }
 
