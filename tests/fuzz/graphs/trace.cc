@@ -104,11 +104,20 @@ bool Trace::MeetsQuirk() const {
   return std::ranges::any_of(AllNodes(model_.graph()), [&](const Node* node) {
     if (!node->input(0)) return false;
     const Tensor& x = values_[node->input(0)->id].tensor;
-    if (node->op == "Attention")
-      return Op(*node).Float("softcap") != 0 && (node->input(3) || Op(*node).Int("is_causal") != 0);
+    if (node->op == "Attention") {
+      const bool causal = Op(*node).Int("is_causal") != 0;
+      if (causal && !node->input(4) && x && x.dims()[x.dims().size() - 2] == 1) return true;
+      return Op(*node).Float("softcap") != 0 && (node->input(3) || causal);
+    }
+    const bool integers = !IsFloat(node->input(0)->type.element);
+    if (node->op == "Resize") return integers && Op(*node).String("mode") != "nearest";
+    if (node->op == "Pow" && integers && x) {
+      return std::ranges::count(x.ToDoubles(), 0) > 0 &&
+             std::ranges::any_of(values_[node->input(1)->id].tensor.ToDoubles(), [](double e) { return e < 0; });
+    }
     if (node->op.ends_with("MaxPool")) return std::ranges::count(x.ToDoubles(), -HUGE_VAL) > 0;
-    if (!node->op.starts_with("Reduce")) return false;
-    return (x && x.size() == 0) || (node->op == "ReduceLogSumExp" && !IsFloat(node->input(0)->type.element));
+    if (!node->op.starts_with("Reduce") && !node->op.starts_with("Arg")) return false;
+    return (x && x.size() == 0) || (node->op == "ReduceLogSumExp" && integers);
   });
 }
 
