@@ -3,6 +3,7 @@ project(graphweld VERSION 1.0.0 LANGUAGES C CXX)
 
 option(GRAPHWELD_TESTS "Build the tests and benchmarks" ON)
 option(GRAPHWELD_ONE_TARGET "Build kernels for one SIMD target only (AVX2 on x86)" OFF)
+option(GRAPHWELD_GROUP_SOURCES "Compile the sources of a directory as one unit" ON)
 option(GRAPHWELD_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -7,7 +7,6 @@ dependencies:
   - sysroot_linux-64=2.28
   - cmake>=3.28
   - ninja
-  - ccache
   - clang-22  # Its built-in headers, which clang-tidy needs.
   - clang-tools=22
   - libonnx=1.22
@@ -16,7 +15,6 @@ dependencies:
   - nlohmann_json=3.12
   - doctest=2.5
   - xxhash
-  - indicators
   # Tests and scripts only.
   - python=3.11
   - onnx=1.22

@@ -7,6 +7,7 @@ target_link_libraries(graphweld_support PUBLIC ${XXHASH_LIBRARY})
 graphweld_library(symbolic graphweld_support)
 
 graphweld_library(kernels graphweld_support hwy::hwy)
+set_target_properties(graphweld_kernels PROPERTIES UNITY_BUILD OFF) # Highway includes each source once a target.
 if(GRAPHWELD_ONE_TARGET)
   target_compile_definitions(graphweld_kernels PRIVATE GRAPHWELD_ONE_TARGET)
 endif()

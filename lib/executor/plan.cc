@@ -17,6 +17,8 @@ constexpr int kMostStages = 48;
 // Each has packed weights of its own.
 constexpr size_t kSuccessorsKept = 4;
 
+}  // namespace
+
 // What a stage assumes about one of its inputs.
 struct Assumption {
   Assumption(const Datum& datum, bool is_pinned)
@@ -46,8 +48,6 @@ struct Stage {
   int64_t removed_nodes = 0;
   double compilation_time_ms = 0;
 };
-
-}  // namespace
 
 struct Plan::State {
   explicit State(PlanOptions given) : options(std::move(given)), pool(options.threads) {}

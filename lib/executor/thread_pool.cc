@@ -49,6 +49,8 @@ bool SpinUntil(const Ready& ready, Clock::duration patience) {
   }
 }
 
+}  // namespace
+
 // The tasks of one worker that nobody has begun, on a cache line of their own.
 class alignas(64) Share {
  public:
@@ -72,8 +74,6 @@ class alignas(64) Share {
   };
   std::atomic<Range> range_{Range{0, 0}};
 };
-
-}  // namespace
 
 class ThreadPool::Workers {
  public:

@@ -10,7 +10,7 @@
 namespace graphweld {
 namespace {
 
-constexpr int kMostProfiledRuns = 50;
+constexpr int kMostStepTimings = 50;
 
 // The first model's inputs, in the order in which `other` takes them.
 Inputs InputsByName(const Model& first, const Inputs& inputs, const Model& other, const std::string& path) {
@@ -63,7 +63,7 @@ Report Bench(const BenchSettings& settings) {
 
   // Reading the clock between steps takes time, so these runs are apart from the timed ones.
   progress.Show("profiling");
-  const int runs = std::min(timings[0].runs(), std::clamp(timings[0].runs() / 3, 3, kMostProfiledRuns));
+  const int runs = std::min(timings[0].runs(), std::clamp(timings[0].runs() / 3, 3, kMostStepTimings));
   report.kernels = KernelsOf(plan, ProfileSteps(std::vector{&plan}, inputs[0], runs)[0]);
   report.compilation = CompilationOf(plan);
   report.peaks = MeasurePeaks(plan.options().target);

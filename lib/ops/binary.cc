@@ -153,7 +153,7 @@ void InferClip(Inference& op) {
   op.Set(0, std::move(type));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kBinaryOperators[] = {
     Binary<kAdd>("Add", kCommutative),
     Binary<kSubtract>("Sub"),
     Binary<kMultiply>("Mul", kCommutative),
@@ -171,6 +171,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily BinaryOperators() { return kOperators; }
+OperatorFamily BinaryOperators() { return kBinaryOperators; }
 
 }  // namespace graphweld

@@ -48,7 +48,7 @@ void EvaluateBitCast(Evaluation& op) {
   op.Set(0, std::move(result));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kCastOperators[] = {
     {"Cast", kElementwise, [](Inference& op) { InferConversion(op, TargetOf(op)); },
      [](Evaluation& op) { op.Set(0, Converted(op.input(0), TargetOf(op))); }},
     {"CastLike", 0, [](Inference& op) { InferConversion(op, op.input(1).element); },
@@ -61,6 +61,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily CastOperators() { return kOperators; }
+OperatorFamily CastOperators() { return kCastOperators; }
 
 }  // namespace graphweld

@@ -108,7 +108,7 @@ void EvaluateEyeLike(Evaluation& op) {
   op.Set(0, std::move(result));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kGeneratorOperators[] = {
     {"Constant", 0, InferConstant, EvaluateConstant, NoFlops},
     {"ConstantOfShape", 0, InferConstantOfShape, EvaluateConstantOfShape, NoFlops},
     {"Range", 0, InferRange, EvaluateRange, NoFlops},
@@ -117,6 +117,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily GeneratorOperators() { return kOperators; }
+OperatorFamily GeneratorOperators() { return kGeneratorOperators; }
 
 }  // namespace graphweld

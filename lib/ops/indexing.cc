@@ -184,7 +184,7 @@ void EvaluateTensorScatter(Evaluation& op) {
   op.Set(0, std::move(result));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kIndexingOperators[] = {
     {"Gather", kMovement, InferGather, EvaluateGather},
     {"GatherElements", kMovement, InferGatherElements, EvaluateGatherElements},
     {"GatherND", kMovement, InferGatherND, EvaluateGatherND},
@@ -196,6 +196,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily IndexingOperators() { return kOperators; }
+OperatorFamily IndexingOperators() { return kIndexingOperators; }
 
 }  // namespace graphweld

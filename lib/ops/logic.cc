@@ -101,7 +101,7 @@ void EvaluateWhere(Evaluation& op) {
                           : MapInts(type, InputsOf(op), SelectBlock<int64_t>));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kLogicOperators[] = {
     Binary<kEqual>("Equal", kCommutative),
     Binary<kLess>("Less"),
     Binary<kGreater>("Greater"),
@@ -120,6 +120,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily LogicOperators() { return kOperators; }
+OperatorFamily LogicOperators() { return kLogicOperators; }
 
 }  // namespace graphweld

@@ -217,7 +217,7 @@ void EvaluateReverseSequence(Evaluation& op) {
   op.Set(0, std::move(result));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMovementOperators[] = {
     {"Transpose", kMovement, InferTranspose, EvaluateTranspose},
     {"Concat", kMovement, InferConcat, EvaluateConcat},
     {"Split", kMovement, InferSplit, EvaluateSplit},
@@ -230,6 +230,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily MovementOperators() { return kOperators; }
+OperatorFamily MovementOperators() { return kMovementOperators; }
 
 }  // namespace graphweld

@@ -104,7 +104,7 @@ void EvaluateTrilu(Evaluation& op) {
   op.Set(0, std::move(result));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kPaddingOperators[] = {
     {"Pad", kMovement, InferPad, EvaluatePad},
     {"CenterCropPad", kMovement, InferCenterCropPad, EvaluateCenterCropPad},
     {"Trilu", kMovement, InferLikeInput, EvaluateTrilu},
@@ -112,6 +112,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily PaddingOperators() { return kOperators; }
+OperatorFamily PaddingOperators() { return kPaddingOperators; }
 
 }  // namespace graphweld

@@ -111,7 +111,7 @@ void EvaluateDropout(Evaluation& op) {
   op.Set(1, std::move(mask));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRandomOperators[] = {
     {"RandomUniform", kRandom, InferDraws, EvaluateUniform},
     {"RandomUniformLike", kRandom, InferDraws, EvaluateUniform},
     {"RandomNormal", kRandom, InferDraws, EvaluateNormal},
@@ -123,6 +123,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily RandomOperators() { return kOperators; }
+OperatorFamily RandomOperators() { return kRandomOperators; }
 
 }  // namespace graphweld

@@ -145,7 +145,7 @@ void Accumulate(Evaluation& op, const Reduction& reduction) {
   op.Set(0, Tensor::FromInts(x.type(), x.dims(), totals));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kReductionOperators[] = {
     Reducing<kSum>("ReduceSum"),
     Reducing<kProduct>("ReduceProd"),
     Reducing<kSmallest>("ReduceMin"),
@@ -162,6 +162,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily ReductionOperators() { return kOperators; }
+OperatorFamily ReductionOperators() { return kReductionOperators; }
 
 }  // namespace graphweld

@@ -208,7 +208,7 @@ void EvaluateArgument(Evaluation& op) {
   op.Set(0, std::move(result));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSelectionOperators[] = {
     {"ArgMax", 0, InferArgument, EvaluateArgument},
     {"ArgMin", 0, InferArgument, EvaluateArgument},
     {"TopK", 0, InferTopK, EvaluateTopK},
@@ -220,6 +220,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily SelectionOperators() { return kOperators; }
+OperatorFamily SelectionOperators() { return kSelectionOperators; }
 
 }  // namespace graphweld

@@ -164,7 +164,7 @@ void InferExpand(Inference& op) {
 
 void EvaluateExpand(Evaluation& op) { op.Set(0, BroadcastTo(op.input(0), op.InferredDims())); }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kShapeOperators[] = {
     {"Shape", 0, InferShape, EvaluateShape, NoFlops},
     {"Size", 0, InferSize, EvaluateSize, NoFlops},
     {"Reshape", kView | kMovement, InferReshape, EvaluateView},
@@ -176,6 +176,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily ShapeOperators() { return kOperators; }
+OperatorFamily ShapeOperators() { return kShapeOperators; }
 
 }  // namespace graphweld

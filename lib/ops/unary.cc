@@ -125,7 +125,7 @@ void InferNot(Inference& op) {
   InferTracked(op, [](const Expr& x) { return 1 - x; });
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kUnaryOperators[] = {
     {"Neg", kElementwise, InferNeg, EvaluateExact<Negate, NegateInteger>},
     {"Abs", kElementwise, InferAbs, EvaluateExact<::fabs, AbsInteger>},
     {"Relu", kElementwise, InferRelu, EvaluateExact<Rectify, RectifyInteger>},
@@ -179,6 +179,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily UnaryOperators() { return kOperators; }
+OperatorFamily UnaryOperators() { return kUnaryOperators; }
 
 }  // namespace graphweld

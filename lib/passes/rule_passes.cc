@@ -18,7 +18,7 @@ void ForEachRule(const RuleChapter& users,
 }
 
 // No rule has the name of a pass.
-void Run(const PassContext& context, std::string_view pass_or_rule, const RuleChapter& users) {
+void Fuse(const PassContext& context, std::string_view pass_or_rule, const RuleChapter& users) {
   FusionEngine engine(context.rewriter);
   ForEachRule(users, [&](const std::string& pass, const Rule& rule) {
     if (pass == pass_or_rule || rule.name == pass_or_rule) engine.add_pattern(rule);
@@ -37,10 +37,10 @@ std::vector<RuleSummary> ListRules(const PassOptions& options) {
 }
 
 void RunRule(const PassContext& context, std::string_view rule) {
-  Run(context, rule, ParseUserRules(context.options));
+  Fuse(context, rule, ParseUserRules(context.options));
 }
 
-void RunBuiltInRules(const PassContext& context) { Run(context, context.name, {}); }
+void RunBuiltInRules(const PassContext& context) { Fuse(context, context.name, {}); }
 
 void RunUserRules(const PassContext& context) { RunRule(context, context.name); }
 

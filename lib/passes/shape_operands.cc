@@ -10,7 +10,7 @@ namespace graphweld {
 namespace {
 
 // Each gives the node's result from constant operands, or null.
-using Rebuild = Value* (*)(Builder&, const Node&);
+using Rebuilder = Value* (*)(Builder&, const Node&);
 
 // 0 copies a dimension and -1 takes the rest.
 Value* RebuildReshape(Builder& builder, const Node& node) {
@@ -80,10 +80,10 @@ Value* RebuildResize(Builder& builder, const Node& node) {
 }  // namespace
 
 void MakeShapeOperandsConstant(const PassContext& context) {
-  static const std::map<std::string_view, Rebuild> kRebuilds = {{"Reshape", RebuildReshape},
-                                                                {"Expand", RebuildExpand},
-                                                                {"Slice", RebuildSlice},
-                                                                {"Resize", RebuildResize}};
+  static const std::map<std::string_view, Rebuilder> kRebuilds = {{"Reshape", RebuildReshape},
+                                                                  {"Expand", RebuildExpand},
+                                                                  {"Slice", RebuildSlice},
+                                                                  {"Resize", RebuildResize}};
   context.rewriter.ForEachNode([&](Node& node) {
     const auto rebuild = kRebuilds.find(node.op);
     if (rebuild == kRebuilds.end() || !node.is_standard() || !node.output()->type.shape) return;

@@ -30,7 +30,7 @@ RuleValue CombineIntegers(const RuleValue& a, const RuleValue& b, IntegerOperati
   return result;
 }
 
-bool IsFinite(const Numbers& numbers) {
+bool AllFinite(const Numbers& numbers) {
   return std::ranges::all_of(numbers.values, [](double number) { return std::isfinite(number); });
 }
 
@@ -39,7 +39,7 @@ RuleValue Arithmetic(const RuleValue& a, const RuleValue& b, IntegerOperation on
                      double (*on_numbers)(double, double)) {
   if (on_integers && IsSymbolic(a) && IsSymbolic(b)) return CombineIntegers(a, b, on_integers);
   Numbers result = Combine(AsNumbers(a), AsNumbers(b), on_numbers);
-  if (!IsFinite(result)) RefuseMatch("arithmetic on ", Describe(a), " and ", Describe(b), " is not finite");
+  if (!AllFinite(result)) RefuseMatch("arithmetic on ", Describe(a), " and ", Describe(b), " is not finite");
   return result;
 }
 

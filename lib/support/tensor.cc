@@ -20,7 +20,7 @@ constexpr int64_t kHugePagesFromBytes = int64_t{1} << 20;
 // A pass over a mapped tensor releases its pages after each piece of this size.
 constexpr size_t kPieceBytes = size_t{4} << 20;
 
-using Allocation = std::unique_ptr<void, decltype([](void* memory) { std::free(memory); })>;
+using Allocation = std::unique_ptr<void, void (*)(void*)>;
 
 // calloc, because it leaves the pages of a large block untouched.
 std::span<std::byte> AllocateZeros(int64_t bytes, Allocation& allocation) {
@@ -50,7 +50,7 @@ struct Tensor::Storage {
   std::vector<std::string> strings;
   std::shared_ptr<const ByteSource> source;
   std::span<std::byte> owned;  // The bytes themselves, or the aligned copy of a view.
-  Allocation allocation;
+  Allocation allocation{nullptr, std::free};
   std::once_flag copied;
 };
 

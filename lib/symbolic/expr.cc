@@ -10,7 +10,6 @@
 namespace graphweld {
 namespace {
 
-constexpr Interval kEverything;
 constexpr int kProofDepth = 4;
 
 // For b > 0.

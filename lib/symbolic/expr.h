@@ -18,6 +18,7 @@ struct Interval {
   int64_t low = std::numeric_limits<int64_t>::min();
   int64_t high = std::numeric_limits<int64_t>::max();
 };
+inline constexpr Interval kEverything;
 
 // No dimension is assumed to be larger, so a Slice that ends at INT_MAX ends with its axis.
 inline constexpr int64_t kMaxDimension = std::numeric_limits<int32_t>::max();

@@ -12,7 +12,6 @@ namespace {
 
 // Bounds the cost of every operation, however long the chain of nodes that builds an expression.
 constexpr int kMaxWeight = 96;
-constexpr Interval kEverything;
 
 std::atomic<int64_t> last_unknown_id = 0;
 

@@ -8,7 +8,7 @@ file(RPATH_SET FILE "${root}/bin/graphweld" NEW_RPATH "$ORIGIN/../lib/graphweld"
 # Each package that a bundled library or compiled-in header comes from gets its licence texts and a line in NOTICE.
 file(GLOB shipped RELATIVE "${root}/lib/graphweld" "${root}/lib/graphweld/*")
 list(TRANSFORM shipped PREPEND lib/)
-list(APPEND shipped include/CLI/CLI.hpp include/nlohmann/json.hpp include/indicators/progress_bar.hpp)
+list(APPEND shipped include/CLI/CLI.hpp include/nlohmann/json.hpp)
 set(licences "${root}/share/doc/graphweld/licences")
 set(notice "graphweld comes with these conda-forge packages, unmodified. Their licences are in the folders here.\n\n")
 

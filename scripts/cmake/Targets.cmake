@@ -33,6 +33,18 @@ function(graphweld_reuse target headers)
   endif()
 endfunction()
 
+# graphweld_group(TARGET): with GRAPHWELD_GROUP_SOURCES, the sources of one directory are compiled as one unit,
+# since they instantiate the same templates. Their file-local names must therefore differ.
+function(graphweld_group target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${GRAPHWELD_GROUP_SOURCES} UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH directory)
+    cmake_path(GET directory FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # graphweld_library(FOLDER DEPENDENCY...): the sources below lib/FOLDER as the library graphweld_FOLDER.
 function(graphweld_library folder)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/${folder}/*.cc)
@@ -40,4 +52,5 @@ function(graphweld_library folder)
   target_include_directories(graphweld_${folder} PUBLIC ${PROJECT_SOURCE_DIR}/lib)
   target_link_libraries(graphweld_${folder} PUBLIC ${ARGN})
   graphweld_reuse(graphweld_${folder} standard_headers)
+  graphweld_group(graphweld_${folder})
 endfunction()

@@ -18,7 +18,7 @@ struct Case {
   const char* kernels;  // Other than copies.
 };
 
-std::string ModelOf(const std::string& inputs, const std::string& body) {
+std::string ConvolutionModel(const std::string& inputs, const std::string& body) {
   return StrCat("g (", inputs, ") => (y) {\n", body, "\n}");
 }
 
@@ -35,7 +35,7 @@ std::string WithoutCopies(const std::string& kernels) {
 void CheckCases(const std::vector<Case>& cases) {
   for (const Case& test : cases) {
     INFO(std::string(test.body));
-    CHECK_EQ(WithoutCopies(CheckPlans(ModelOf(test.inputs, test.body))), test.kernels);
+    CHECK_EQ(WithoutCopies(CheckPlans(ConvolutionModel(test.inputs, test.body))), test.kernels);
   }
 }
 
@@ -66,10 +66,10 @@ TEST_CASE("groups narrower than a vector keep to themselves, NaN included") {
   for (const int group : {2, 4, 8}) {
     for (const int channels : {16, 40}) {
       const Model model =
-          ModelWithWeights(ModelOf(StrCat("float[2,", channels, ",5,17] x, float[", channels, ",", group,
-                                          ",3,3] w, float[", channels, "] wb"),
-                                   StrCat("c = Conv<group=", channels / group,
-                                          ", pads=[1,1,1,1]>(x, w, wb) s = Add(c, x) y = Relu(s)")));
+          ModelWithWeights(ConvolutionModel(StrCat("float[2,", channels, ",5,17] x, float[", channels, ",",
+                                                   group, ",3,3] w, float[", channels, "] wb"),
+                                            StrCat("c = Conv<group=", channels / group,
+                                                   ", pads=[1,1,1,1]>(x, w, wb) s = Add(c, x) y = Relu(s)")));
       std::vector<Datum> inputs = SampleInputs(model);
       inputs[0].tensor.SetDouble(500, NAN);
       CHECK_EQ(WithoutCopies(CheckPlans(model, inputs)), "grouped3x3+add+relu");
@@ -105,7 +105,7 @@ TEST_CASE("LRN and windows in three dimensions are put together from other kerne
         "y = AveragePool<kernel_shape=[3,3,2], pads=[1,1,0,1,0,1], count_include_pad=1>(x)",
         "y = GlobalAveragePool(x)", "y = GlobalMaxPool(x)"}) {
     const std::string kernels =
-        CheckPlans(ModelOf("float[2,6,7,6,5] x, float[4,3,3,2,3] w, float[4] wb", body));
+        CheckPlans(ConvolutionModel("float[2,6,7,6,5] x, float[4,3,3,2,3] w, float[4] wb", body));
     INFO(std::string(body), ": ", kernels);
     CHECK_EQ(kernels.find("reference"), std::string::npos);
   }
@@ -133,7 +133,7 @@ TEST_CASE("a convolution leaves alone what it cannot absorb") {
        {"c = Conv(x, w) r = Relu(c) y = Sub(c, r)", "c = Conv(x, w) y = Add(c, gate)",
         "c = Conv(x, w) y = Add(c, c)", "s = Mul(x, gate) y = Conv<pads=[1,1,0,0]>(s, wide)",
         "s = Mul(x, x) y = Conv(s, w)"}) {
-    const std::string kernels = CheckPlans(ModelOf(inputs, body));
+    const std::string kernels = CheckPlans(ConvolutionModel(inputs, body));
     INFO(kernels);
     CHECK_EQ(kernels.find("+conv"), std::string::npos);
     CHECK_EQ(kernels.find("conv1x1+"), std::string::npos);
@@ -153,7 +153,8 @@ TEST_CASE("large images pass through a chain of layers in strips") {
 }
 
 TEST_CASE("every algorithm that tuning may choose agrees, and confines a NaN to its windows") {
-  const Model model = ModelWithWeights(ModelOf("float[2,16,9,10] x, float[24,16,3,3] w", "y = Conv(x, w)"));
+  const Model model =
+      ModelWithWeights(ConvolutionModel("float[2,16,9,10] x, float[24,16,3,3] w", "y = Conv(x, w)"));
   std::vector<Datum> inputs = SampleInputs(model);
   inputs[0].tensor.SetDouble(45, NAN);
   const std::vector<StepInfo> steps = Plan(model, inputs).steps();
@@ -208,9 +209,10 @@ std::string RandomWindowModel(std::mt19937& random) {
                                   ", dilations=", ListText(dilations), ", pads=", ListText(pads));
   attributes += pool ? StrCat(", ceil_mode=", draw(0, 1)) : StrCat(", group=", groups);
   if (op == "AveragePool") attributes += StrCat(", count_include_pad=", draw(0, 1));
-  return ModelOf(StrCat("float", ListText(input), " x, float", ListText(weights), " w, float[",
-                        groups * filters, "] wb"),
-                 StrCat("c = ", op, "<", attributes, ">(x", pool ? "" : ", w, wb", ") y = LeakyRelu(c)"));
+  return ConvolutionModel(
+      StrCat("float", ListText(input), " x, float", ListText(weights), " w, float[", groups * filters,
+             "] wb"),
+      StrCat("c = ", op, "<", attributes, ">(x", pool ? "" : ", w, wb", ") y = LeakyRelu(c)"));
 }
 
 TEST_CASE("windows of every geometry agree with the reference") {

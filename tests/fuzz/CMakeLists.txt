@@ -5,6 +5,7 @@ target_link_libraries(random_graphs PRIVATE graphweld_verify graphweld_formats)
 target_compile_options(random_graphs PRIVATE -O0) # Its time goes into the libraries.
 set_target_properties(random_graphs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 graphweld_reuse(random_graphs test_headers)
+graphweld_group(random_graphs)
 add_dependencies(unit_tests random_graphs)
 add_test(NAME random_graphs COMMAND random_graphs check 0 1500)
 add_test(NAME damaged_graphs COMMAND random_graphs damage 0 1000)

@@ -16,7 +16,7 @@
 namespace graphweld::kernels {
 namespace {
 
-double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+double Logistic(double x) { return 1 / (1 + std::exp(-x)); }
 
 void SoftmaxInDouble(double* x, int64_t length, int64_t stride, bool logarithm) {
   double largest = -kInfinity, sum = 0;
@@ -214,10 +214,10 @@ TEST_CASE("recurrent cells agree with double") {
   std::vector<double> cell, hidden, reset, updated;
   for (int i = 0; i < kSize; ++i) {
     const auto gate = [&](int index) -> double { return gates[index * kSize + i]; };
-    cell.push_back(Sigmoid(gate(2)) * state[i] + Sigmoid(gate(0)) * std::tanh(gate(3)));
-    hidden.push_back(Sigmoid(gate(1)) * std::tanh(cell[i]));
-    reset.push_back(Sigmoid(gate(0)) * state[i] + gate(1));
-    updated.push_back((1 - Sigmoid(gate(0))) * std::tanh(gate(1)) + Sigmoid(gate(0)) * state[i]);
+    cell.push_back(Logistic(gate(2)) * state[i] + Logistic(gate(0)) * std::tanh(gate(3)));
+    hidden.push_back(Logistic(gate(1)) * std::tanh(cell[i]));
+    reset.push_back(Logistic(gate(0)) * state[i] + gate(1));
+    updated.push_back((1 - Logistic(gate(0))) * std::tanh(gate(1)) + Logistic(gate(0)) * state[i]);
   }
   for (Target target : SupportedTargets()) {
     const RecurrentKernels& kernels = RecurrentKernelsFor(target);

@@ -11,7 +11,7 @@
 namespace graphweld {
 namespace {
 
-enum Operand { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kKeyCounts };
+enum AttentionOperand { kQuery, kKey, kValue, kMask, kPastKey, kPastValue, kKeyCounts };
 
 template <typename Element>
 kernels::Heads<Element> HeadsOf(const View& view) {
@@ -80,7 +80,7 @@ View ReadMask(Lowering& lowering, const Node& node, const AttentionLayout& layou
   return addends;
 }
 
-bool HasKernel(const Node& node) {
+bool HasAttentionKernel(const Node& node) {
   const Value* mask = node.input(kMask);
   return node.Is("Attention") && IsFloat32(node.input(kQuery)) && IsFloat32(node.input(kValue)) &&
          (!mask || IsFloat32(mask) || mask->type.element == ElementType::kBool) && !IsUsed(node.output(3));
@@ -89,7 +89,7 @@ bool HasKernel(const Node& node) {
 }  // namespace
 
 bool LowerAttention(Lowering& lowering, const Node& node) {
-  if (!HasKernel(node)) return false;
+  if (!HasAttentionKernel(node)) return false;
   const AttentionLayout layout = AttentionLayoutOf(Op(node), OperandDims(node));
   const View query = AsHeads(ReadContiguousRows(lowering, *node.input(kQuery)), layout.query_heads);
   const View key = ReadWithPast(lowering, *node.input(kKey), node.input(kPastKey), node.output(1), layout);

@@ -13,8 +13,8 @@ namespace graphweld {
 namespace {
 
 constexpr int64_t kPackedFloats = 64 * 1024;  // A worker's part of B stays in L2.
-constexpr int64_t kLeastProductsPerTask = 100'000;
-constexpr int64_t kLeastBlockRows = 48;  // Each block of rows packs B again.
+constexpr int64_t kLeastMatMulProductsPerTask = 100'000;
+constexpr int64_t kLeastMatMulRows = 48;  // Each block of rows packs B again.
 
 // Both operands have the result's batch axes, and the rows of `a` are contiguous.
 class BatchedProduct {
@@ -32,12 +32,13 @@ class BatchedProduct {
     const int64_t most_panels = std::max<int64_t>(kPackedFloats / (depth_ * width), 1);
     block_columns_ = CeilDiv(panels, std::max(CeilDiv(panels, most_panels), wanted)) * width;
     column_blocks_ = CeilDiv(columns_, block_columns_);
-    row_blocks_ = std::min(CeilDiv(wanted, column_blocks_), CeilDiv(rows_, kLeastBlockRows));
+    row_blocks_ = std::min(CeilDiv(wanted, column_blocks_), CeilDiv(rows_, kLeastMatMulRows));
     scratch_ = lowering.ScratchPerWorker(CheckedMultiply(depth_, block_columns_) * sizeof(float));
   }
 
   void Run(ThreadPool& pool, float* c, int64_t c_stride, const kernels::GemmEpilogue& epilogue) const {
-    const int64_t grain = kLeastProductsPerTask / (CeilDiv(rows_, row_blocks_) * depth_ * block_columns_);
+    const int64_t grain =
+        kLeastMatMulProductsPerTask / (CeilDiv(rows_, row_blocks_) * depth_ * block_columns_);
     pool.ParallelRanges(
         batches_ * column_blocks_ * row_blocks_, grain, [&](int64_t begin, int64_t end, int worker) {
           kernels::StridedMatrix last;

@@ -17,7 +17,16 @@
 namespace graphweld {
 namespace {
 
-enum Operand { kInput, kWeights, kRecurrence, kBias, kLengths, kInitialHidden, kInitialCell, kPeepholes };
+enum RecurrentOperand {
+  kInput,
+  kWeights,
+  kRecurrence,
+  kBias,
+  kLengths,
+  kInitialHidden,
+  kInitialCell,
+  kPeepholes
+};
 enum Gates { kRnn = 1, kGru = 3, kLstm = 4 };
 
 constexpr int64_t kColumnsPerChunk = 128;  // The widest tile of one row, on any target.
@@ -124,7 +133,7 @@ void Recurrence::CombineBiases(Lowering& lowering, const Value* bias) {
 void Recurrence::ClaimStates(Lowering& lowering, const Node& node) {
   const Dims dims = {layout_.directions, layout_.batch, size_};
   const Dims permutation = layout_.batch_first ? Dims{1, 0, 2} : Dims{0, 1, 2};
-  const auto initial = [&](Operand operand) {
+  const auto initial = [&](RecurrentOperand operand) {
     return node.input(operand) ? ReadContiguousRows(lowering, *node.input(operand)).Permuted(permutation)
                                : View();
   };
@@ -249,8 +258,8 @@ void Recurrence::operator()(ThreadPool& pool) const {
   });
 }
 
-bool HasKernel(const Node& node, const RecurrentLayout& layout) {
-  for (Operand operand : {kWeights, kRecurrence, kBias}) {
+bool HasRecurrentKernel(const Node& node, const RecurrentLayout& layout) {
+  for (RecurrentOperand operand : {kWeights, kRecurrence, kBias}) {
     if (node.input(operand) && !node.input(operand)->is_constant()) return false;
   }
   const auto simple = [](const GateActivation& f) { return f.name == "tanh" || f.name == "relu"; };
@@ -265,7 +274,7 @@ bool LowerRecurrent(Lowering& lowering, const Node& node) {
   if ((!node.Is("LSTM") && !node.Is("GRU") && !node.Is("RNN")) || !IsFloat32(node.input(kInput)))
     return false;
   const RecurrentLayout layout = RecurrentLayoutOf(Op(node), OperandDims(node));
-  if (!HasKernel(node, layout)) return false;
+  if (!HasRecurrentKernel(node, layout)) return false;
   lowering.Emit(layout.gates == kLstm  ? "lstm"
                 : layout.gates == kGru ? "gru"
                                        : "rnn",

@@ -301,7 +301,7 @@ std::optional<double> ScanFlops(const Op& op) {
   return RepeatedFlops(op, batch * TakeAxis(type, layout.input_axes.back()));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kControlFlowOperators[] = {
     {"If", 0, InferIf, EvaluateIf, IfFlops},
     {"Loop", 0, InferLoop, EvaluateLoop, LoopFlops},
     {"Scan", 0, InferScan, EvaluateScan, ScanFlops},
@@ -309,6 +309,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily ControlFlowOperators() { return kOperators; }
+OperatorFamily ControlFlowOperators() { return kControlFlowOperators; }
 
 }  // namespace graphweld

@@ -226,7 +226,7 @@ void EvaluateOptionalHasElement(Evaluation& op) {
   op.Set(0, Tensor::Scalar(ElementType::kBool, op.datum(0) ? 1 : 0));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSequenceOperators[] = {
     {"ConcatFromSequence", 0, InferConcatFromSequence, EvaluateConcatFromSequence, NoFlops},
     {"Optional", 0, InferOptional, EvaluateOptional, NoFlops},
     {"OptionalGetElement", 0, InferOptionalGetElement, EvaluateOptionalGetElement, NoFlops},
@@ -243,6 +243,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily SequenceOperators() { return kOperators; }
+OperatorFamily SequenceOperators() { return kSequenceOperators; }
 
 }  // namespace graphweld

@@ -162,13 +162,13 @@ void EvaluateRotaryEmbedding(Evaluation& op) {
   op.Set(0, Tensor::FromDoubles(op.input(0).type(), op.input(0).dims(), x));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kAttentionOperators[] = {
     {"Attention", 0, InferAttention, EvaluateAttention, AttentionFlops},
     {"RotaryEmbedding", 0, InferLikeInput, EvaluateRotaryEmbedding, FlopsPerElement<3>},
 };
 
 }  // namespace
 
-OperatorFamily AttentionOperators() { return kOperators; }
+OperatorFamily AttentionOperators() { return kAttentionOperators; }
 
 }  // namespace graphweld

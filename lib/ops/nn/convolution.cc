@@ -117,7 +117,7 @@ void EvaluateCol2Im(Evaluation& op) {
   op.Set(0, Tensor::FromDoubles(op.input(0).type(), dims, y));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kConvolutionOperators[] = {
     {"Col2Im", 0, InferCol2Im, EvaluateCol2Im},
     {"Conv", 0, InferConv, EvaluateConv, ConvFlops},
     {"ConvTranspose", 0, InferConv, EvaluateConvTranspose, ConvTransposeFlops},
@@ -178,6 +178,6 @@ Tensor Convolve(const Op& op, const Tensor& x, const Tensor& weights, std::span<
   return result;
 }
 
-OperatorFamily ConvolutionOperators() { return kOperators; }
+OperatorFamily ConvolutionOperators() { return kConvolutionOperators; }
 
 }  // namespace graphweld

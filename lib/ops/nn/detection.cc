@@ -203,7 +203,7 @@ void EvaluateMaxRoiPool(Evaluation& op) {
   op.Set(0, y);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kDetectionOperators[] = {
     {"MaxRoiPool", 0, InferRoiPool, EvaluateMaxRoiPool},
     {"NonMaxSuppression", 0, InferNonMaxSuppression, EvaluateNonMaxSuppression},
     {"RoiAlign", 0, InferRoiPool, EvaluateRoiAlign},
@@ -211,6 +211,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily DetectionOperators() { return kOperators; }
+OperatorFamily DetectionOperators() { return kDetectionOperators; }
 
 }  // namespace graphweld

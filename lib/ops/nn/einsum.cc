@@ -165,7 +165,7 @@ std::optional<double> EinsumFlops(const Op& op) {
   return flops;
 }
 
-constexpr Operator kOperators[] = {{"Einsum", 0, InferEinsum, EvaluateEinsum, EinsumFlops}};
+constexpr Operator kEinsumOperators[] = {{"Einsum", 0, InferEinsum, EvaluateEinsum, EinsumFlops}};
 
 }  // namespace
 
@@ -198,6 +198,6 @@ EinsumLabels ParseEinsum(std::string_view equation, std::span<const int> ranks) 
   return labels;
 }
 
-OperatorFamily EinsumOperators() { return kOperators; }
+OperatorFamily EinsumOperators() { return kEinsumOperators; }
 
 }  // namespace graphweld

@@ -9,13 +9,13 @@ void InferLoss(Inference& op) {
   op.Set(1, op.input(0).element, op.input(0).shape);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kLossOperators[] = {
     {"NegativeLogLikelihoodLoss", 0, InferLoss},
     {"SoftmaxCrossEntropyLoss", 0, InferLoss},
 };
 
 }  // namespace
 
-OperatorFamily LossOperators() { return kOperators; }
+OperatorFamily LossOperators() { return kLossOperators; }
 
 }  // namespace graphweld

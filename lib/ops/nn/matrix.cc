@@ -107,7 +107,7 @@ void EvaluateDet(Evaluation& op) {
   op.Set(0, result);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kMatrixOperators[] = {
     {"Det", 0, InferDet, EvaluateDet},
     {"Gemm", 0, InferGemm, EvaluateGemm, GemmFlops},
     {"MatMul", 0, InferMatMul, EvaluateMatMul, MatMulFlops},
@@ -160,6 +160,6 @@ std::optional<double> MatMulFlops(const Op& op) {
   return FlopsPerOutput(op, 2 * static_cast<double>(a->back()));
 }
 
-OperatorFamily MatrixOperators() { return kOperators; }
+OperatorFamily MatrixOperators() { return kMatrixOperators; }
 
 }  // namespace graphweld

@@ -239,7 +239,7 @@ void EvaluateBatchNormalization(Evaluation& op) {
   op.Set(2, Tensor::FromDoubles(op.input(4).type(), op.input(4).dims(), variance));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kNormalizationOperators[] = {
     {"BatchNormalization", 0, InferBatchNormalization, EvaluateBatchNormalization, FlopsPerElement<2>},
     {"GroupNormalization", 0, InferLikeInput, EvaluateGroupNormalization, FlopsPerElement<7>},
     {"Hardmax", 0, InferAlongAxis, EvaluateSoftmax<Hardmax>},
@@ -255,6 +255,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily NormalizationOperators() { return kOperators; }
+OperatorFamily NormalizationOperators() { return kNormalizationOperators; }
 
 }  // namespace graphweld

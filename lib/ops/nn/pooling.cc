@@ -136,7 +136,7 @@ void EvaluateMaxUnpool(Evaluation& op) {
   op.Set(0, result);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kPoolingOperators[] = {
     {"AveragePool", 0, InferPool, EvaluateAveragePool, PoolFlops},
     {"GlobalAveragePool", 0, InferPool, EvaluateAveragePool},
     {"GlobalLpPool", 0, InferPool, EvaluateLpPool},
@@ -148,6 +148,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily PoolingOperators() { return kOperators; }
+OperatorFamily PoolingOperators() { return kPoolingOperators; }
 
 }  // namespace graphweld

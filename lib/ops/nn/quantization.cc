@@ -185,7 +185,7 @@ void EvaluateQLinearConv(Evaluation& op) {
 
 std::optional<double> QLinearConvFlops(const Op& op) { return ConvolutionFlops(op, 3, op.HasInput(8)); }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kQuantizationOperators[] = {
     {"ConvInteger", kQuantization, InferConvInteger, EvaluateConvInteger, ConvIntegerFlops},
     {"DequantizeLinear", kQuantization, InferDequantizeLinear, EvaluateDequantizeLinear},
     {"DynamicQuantizeLinear", kQuantization, InferDynamicQuantizeLinear, EvaluateDynamicQuantizeLinear},
@@ -197,6 +197,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily QuantizationOperators() { return kOperators; }
+OperatorFamily QuantizationOperators() { return kQuantizationOperators; }
 
 }  // namespace graphweld

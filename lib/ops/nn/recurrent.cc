@@ -135,7 +135,7 @@ std::optional<double> RecurrentFlops(const Op& op) {
          static_cast<double>(layout.gates * layout.hidden * (2 * (layout.input_size + layout.hidden) + 3));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kRecurrentOperators[] = {
     {"GRU", 0, InferRecurrent, EvaluateRecurrent, RecurrentFlops},
     {"LSTM", 0, InferRecurrent, EvaluateRecurrent, RecurrentFlops},
     {"RNN", 0, InferRecurrent, EvaluateRecurrent, RecurrentFlops},
@@ -143,6 +143,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily RecurrentOperators() { return kOperators; }
+OperatorFamily RecurrentOperators() { return kRecurrentOperators; }
 
 }  // namespace graphweld

@@ -68,13 +68,13 @@ std::optional<double> ResizeFlops(const Op& op) {
   return FlopsPerOutput(op, mode == "nearest" ? 0 : mode == "cubic" ? 16 : 8);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kResizeOperators[] = {
     {"Resize", 0, InferResize, EvaluateResize, ResizeFlops},
     {"Upsample", 0, InferResize, EvaluateResize, ResizeFlops},
 };
 
 }  // namespace
 
-OperatorFamily ResizeOperators() { return kOperators; }
+OperatorFamily ResizeOperators() { return kResizeOperators; }
 
 }  // namespace graphweld

@@ -178,7 +178,7 @@ void EvaluateDeformConv(Evaluation& op) {
 
 std::optional<double> DeformConvFlops(const Op& op) { return ConvolutionFlops(op, 1, op.HasInput(3)); }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSamplingOperators[] = {
     {"AffineGrid", 0, InferAffineGrid, EvaluateAffineGrid, FlopsPerElement<4>},
     {"DeformConv", 0, InferDeformConv, EvaluateDeformConv, DeformConvFlops},
     {"GridSample", 0, InferGridSample, EvaluateGridSample, FlopsPerElement<8>},
@@ -217,6 +217,6 @@ double WeightedSum(std::span<const WeightedPixel> pixels, const double* plane) {
   return sum;
 }
 
-OperatorFamily SamplingOperators() { return kOperators; }
+OperatorFamily SamplingOperators() { return kSamplingOperators; }
 
 }  // namespace graphweld

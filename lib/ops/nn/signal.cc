@@ -214,7 +214,7 @@ void EvaluateMelWeightMatrix(Evaluation& op) {
   op.Set(0, y);
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kSignalOperators[] = {
     {"BlackmanWindow", 0, InferWindow},
     {"DFT", 0, InferDft, EvaluateDft},
     {"HammingWindow", 0, InferWindow},
@@ -225,6 +225,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily SignalOperators() { return kOperators; }
+OperatorFamily SignalOperators() { return kSignalOperators; }
 
 }  // namespace graphweld

@@ -72,7 +72,7 @@ void EvaluateTfIdfVectorizer(Evaluation& op) {
   op.Set(0, Tensor::FromDoubles(ElementType::kFloat32, dims, y));
 }
 
-constexpr Operator kOperators[] = {
+constexpr Operator kTextOperators[] = {
     {"ImageDecoder"}, {"RegexFullMatch"},
     {"StringConcat"}, {"StringNormalizer"},
     {"StringSplit"},  {"TfIdfVectorizer", 0, InferTfIdfVectorizer, EvaluateTfIdfVectorizer},
@@ -80,6 +80,6 @@ constexpr Operator kOperators[] = {
 
 }  // namespace
 
-OperatorFamily TextOperators() { return kOperators; }
+OperatorFamily TextOperators() { return kTextOperators; }
 
 }  // namespace graphweld

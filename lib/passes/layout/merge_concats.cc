@@ -9,7 +9,7 @@
 namespace graphweld {
 namespace {
 
-int64_t AxisOf(const Node& concat) {
+int64_t JoinedAxis(const Node& concat) {
   const int rank = concat.output()->type.rank();
   return rank < 0 ? Op(concat).Int("axis") : NormalizeAxis(Op(concat).Int("axis"), rank);
 }
@@ -18,7 +18,8 @@ int64_t AxisOf(const Node& concat) {
 bool IsNested(const Node* node) {
   if (!node || !node->Is("Concat")) return false;
   const Node* outer = node->output()->SoleUser();
-  return outer && outer->Is("Concat") && outer->graph == node->graph && AxisOf(*outer) == AxisOf(*node);
+  return outer && outer->Is("Concat") && outer->graph == node->graph &&
+         JoinedAxis(*outer) == JoinedAxis(*node);
 }
 
 // The outermost takes in a whole tree at once, which keeps a long chain linear.
@@ -49,7 +50,7 @@ Stretch StretchFrom(const Node& concat, size_t first) {
   Stretch stretch;
   for (const Value* part : std::span(concat.inputs).subspan(first)) {
     const std::optional<Piece> piece = PieceOf(*part);
-    if (!piece || piece->axis != AxisOf(concat)) break;
+    if (!piece || piece->axis != JoinedAxis(concat)) break;
     if (stretch.count == 0) stretch.piece = {piece->source, piece->axis, piece->start, 0};
     if (piece->source != stretch.piece.source || piece->start != stretch.piece.end()) break;
     stretch.piece.length = stretch.piece.length + piece->length;

@@ -12,7 +12,7 @@ namespace {
 
 // Between [batch, head, position, size] and [batch, position, head, size].
 const Permutation kSwapHeads = {0, 2, 1, 3};
-constexpr int kMaxDepth = 6;
+constexpr int kMaxLayoutDepth = 6;
 
 bool HasStaticHeads(const Type& type) {
   return type.rank() == 4 && type.dim(1).is_constant() && type.dim(3).is_constant();
@@ -21,7 +21,7 @@ bool HasStaticHeads(const Type& type) {
 // Whether heads come from [batch, position, head * size] by nodes that work on that layout as well.
 bool ComesFromRows(const Value& heads, int depth = 0) {
   const Node* node = heads.producer;
-  if (!node || !HasStaticHeads(heads.type) || depth > kMaxDepth) return false;
+  if (!node || !HasStaticHeads(heads.type) || depth > kMaxLayoutDepth) return false;
   if (TransposedFrom(heads, kSwapHeads)) return true;
   if (IsView(node)) {  // With one position or one head, a Transpose is a view.
     const Type& source = node->input(0)->type;

@@ -10,7 +10,7 @@
 namespace graphweld {
 namespace {
 
-constexpr int kMaxDepth = 12;
+constexpr int kMaxMaskDepth = 12;
 
 std::optional<Triangle> TriangleOfConstant(const Tensor& tensor) {
   const int64_t rows = tensor.dims().end()[-2], columns = tensor.dims().back();
@@ -54,8 +54,8 @@ bool KeepsPlaces(const Node& node) {
                                [](const AxisSlice& slice) { return slice.start == 0 && slice.step == 1; });
 }
 
-std::optional<Triangle> Trace(const Value& mask, int depth) {
-  if (mask.type.rank() < 2 || depth > kMaxDepth) return std::nullopt;
+std::optional<Triangle> TraceMask(const Value& mask, int depth) {
+  if (mask.type.rank() < 2 || depth > kMaxMaskDepth) return std::nullopt;
   if (mask.is_constant()) return TriangleOfConstant(mask.constant);
   const Node* node = mask.producer;
   if (!node || !node->is_standard() || !node->input(0)) return std::nullopt;
@@ -70,11 +70,11 @@ std::optional<Triangle> Trace(const Value& mask, int depth) {
   const bool selects = node->op == "Where", negates = node->op == "Not";
   const bool tests = node->op == "Cast" && mask.type.element == ElementType::kBool;
   if (!selects && !negates && !tests)
-    return KeepsPlaces(*node) ? Trace(*node->input(0), depth + 1) : std::nullopt;
+    return KeepsPlaces(*node) ? TraceMask(*node->input(0), depth + 1) : std::nullopt;
   const auto if_true = selects ? NumberIn(*node->input(1)) : !negates,
              if_false = selects ? NumberIn(*node->input(2)) : negates;
   const Type& operand = node->input(0)->type;
-  const auto condition = if_true && if_false ? Trace(*node->input(0), depth + 1) : std::nullopt;
+  const auto condition = if_true && if_false ? TraceMask(*node->input(0), depth + 1) : std::nullopt;
   if (!condition || operand.dim(-1) != mask.type.dim(-1) || operand.dim(-2) != mask.type.dim(-2))
     return std::nullopt;
   return Triangle{condition->lower != 0 ? *if_true : *if_false, condition->upper != 0 ? *if_true : *if_false};
@@ -82,6 +82,6 @@ std::optional<Triangle> Trace(const Value& mask, int depth) {
 
 }  // namespace
 
-std::optional<Triangle> TriangleOf(const Value& mask) { return Trace(mask, 0); }
+std::optional<Triangle> TriangleOf(const Value& mask) { return TraceMask(mask, 0); }
 
 }  // namespace graphweld

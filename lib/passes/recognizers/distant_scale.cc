@@ -81,7 +81,7 @@ bool IsLayer(const Node& node) {
          (!node.input(2) || node.input(2)->is_constant());
 }
 
-std::optional<Path> Trace(const Value& value, Path path, bool rotated = false) {
+std::optional<Path> TraceScale(const Value& value, Path path, bool rotated = false) {
   Node* node = value.producer;
   if (!node || (value.uses.size() != 1 && !rotated) || !value.type.shape || path.nodes.size() > kMaxDistance)
     return std::nullopt;
@@ -95,7 +95,7 @@ std::optional<Path> Trace(const Value& value, Path path, bool rotated = false) {
     if (!factors || node->input(index)->type.rank() != std::ssize(factors->dims)) return std::nullopt;
     Path further = path;
     further.factors = *std::move(factors);
-    return Trace(*node->input(index), std::move(further));
+    return TraceScale(*node->input(index), std::move(further));
   };
   if (IsView(node)) return above(0, BeforeView(path.factors, *value.type.shape, *node->input(0)->type.shape));
   if (node->Is("Split")) return above(0, BeforeSplit(path.factors, value));
@@ -107,7 +107,7 @@ std::optional<Path> Trace(const Value& value, Path path, bool rotated = false) {
     return found ? found : above(1, path.factors);
   }
   if (const Value* x = path.factors.values.size() == 1 ? RotatedOperand(*node) : nullptr)
-    return Trace(*x, std::move(path), /*rotated=*/true);
+    return TraceScale(*x, std::move(path), /*rotated=*/true);
   if (!node->Is("Add") || node->input(0)->is_constant() == node->input(1)->is_constant()) return std::nullopt;
   path.bias = node;
   return above(node->input(0)->is_constant() ? 1 : 0, path.factors);
@@ -121,7 +121,7 @@ void ScaleInput(Builder& builder, Node& node, int index, const Numbers& factors)
 }
 
 // Only the path reads the values on it, so its constants change in place.
-void Build(Builder& builder, const Path& path, Value& old, Value* unscaled) {
+void BuildScaled(Builder& builder, const Path& path, Value& old, Value* unscaled) {
   const Layer layer(*path.layer);
   const int axis = layer.channel_axis_from_end();
   const Numbers factors{{layer.outputs()}, AlongAxis(path.factors, axis, layer.outputs())};
@@ -150,7 +150,7 @@ std::optional<Recognition> RecognizeDistantScale(const Model&, Node& root) {
   Numbers factors = AsNumbers(tensor);
   factors.dims.insert(factors.dims.begin(), operand->type.rank() - tensor.rank(), 1);
   if (root.Is("Div")) std::ranges::for_each(factors.values, [](double& factor) { factor = 1 / factor; });
-  const std::optional<Path> path = Trace(*operand, {factors});
+  const std::optional<Path> path = TraceScale(*operand, {factors});
   if (!path) return std::nullopt;
   // In half precision, values on the way could overflow or vanish that did not before.
   if (BitsOf(tensor.type()) == 16 && path->nodes.size() > (path->bias ? 2 : 1)) {
@@ -161,7 +161,7 @@ std::optional<Recognition> RecognizeDistantScale(const Model&, Node& root) {
     }
   }
   return Recognition{path->nodes, [&root, path, operand](Builder& builder) {
-                       Build(builder, *path, *root.output(), operand);
+                       BuildScaled(builder, *path, *root.output(), operand);
                      }};
 }
 

@@ -13,7 +13,7 @@
 namespace graphweld {
 namespace {
 
-constexpr int kMaxDepth = 12;
+constexpr int kMaxTableDepth = 12;
 
 // The first or the second of each pair: a half of the last axis, or its even or odd positions.
 struct Side {
@@ -97,7 +97,7 @@ bool MovesRows(const Node& node) {
 int SymmetryOf(const Value& table, bool interleaved, int depth = 0) {
   if (table.is_constant()) return SymmetryOfConstant(table.constant, interleaved);
   const Node* node = table.producer;
-  if (!node || !node->input(0) || table.type.rank() < 1 || depth > kMaxDepth) return 0;
+  if (!node || !node->input(0) || table.type.rank() < 1 || depth > kMaxTableDepth) return 0;
   if (const auto joint = JointOf(table); joint && joint->interleaved == interleaved)
     return joint->first == joint->second;
   if (const auto repetition = RepetitionOf(table, table.type.rank() - 1); repetition && interleaved) {
@@ -211,7 +211,7 @@ int HeadAxis(const Rotation& rotation) {
 Value* HalfOf(Builder& builder, const Value& table, int depth = 0) {
   if (const auto joint = JointOf(table)) return joint->first == joint->second ? joint->first : nullptr;
   const Node* node = table.producer;
-  if (!node || depth > kMaxDepth) return nullptr;
+  if (!node || depth > kMaxTableDepth) return nullptr;
   const bool views = IsView(node) && MovesRows(*node);
   if (!views && !(node->inputs.size() == 1 && HasTrait(*node, kElementwise))) return nullptr;
   Value* half = HalfOf(builder, *node->input(0), depth + 1);

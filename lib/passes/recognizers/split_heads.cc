@@ -31,7 +31,8 @@ std::optional<Part> PartOf(const Value* value, const Graph* graph) {
               PermutationOf(Op(*transpose), heads.rank())};
 }
 
-void Build(Builder& builder, const Node& split, const std::vector<Part>& parts, const Permutation& common) {
+void BuildSplit(Builder& builder, const Node& split, const std::vector<Part>& parts,
+                const Permutation& common) {
   std::vector<int64_t> sizes;
   Shape shape = *parts[0].view->output()->type.shape;
   const int head_axis = static_cast<int>(shape.size()) - 2;
@@ -70,7 +71,7 @@ std::optional<Recognition> RecognizeSplitHeads(const Model&, Node& split) {
   const Part& common = *std::ranges::max_element(parts, {}, votes);
   if (2 * votes(common) < std::ssize(parts)) throw Refusal{"the parts are transposed in different ways"};
   return Recognition{nodes, [&split, parts, permutation = common.permutation](Builder& builder) {
-                       Build(builder, split, parts, permutation);
+                       BuildSplit(builder, split, parts, permutation);
                      }};
 }
 

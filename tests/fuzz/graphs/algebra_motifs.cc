@@ -235,7 +235,7 @@ Term ChannelNormalization(Draft& g, const Term& x) {
   return Affine(g, y, 1);
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kAlgebraMotifs[] = {
     {Neutral, 0, 5, 3},
     {Logic, 0, 5, 3},
     {Clamps, 0, 5, 2},
@@ -254,7 +254,7 @@ constexpr Motif kMotifs[] = {
 
 }  // namespace
 
-std::span<const Motif> AlgebraMotifs() { return kMotifs; }
+std::span<const Motif> AlgebraMotifs() { return kAlgebraMotifs; }
 
 Term Broadcastable(Draft& g, const Term& x, double low, double high) {
   List dims;

@@ -146,7 +146,7 @@ std::string FindFault(const RandomGraph& graph, uint64_t seed, Tally& tally) {
   return "";
 }
 
-RandomGraph Reduced(RandomGraph graph, uint64_t seed) {
+RandomGraph Shrunk(RandomGraph graph, uint64_t seed) {
   for (const Node* node : SortedNodes(graph.model.graph())) {
     if (!node->output() || !node->output()->type.is_tensor()) continue;
     RandomGraph cut{graph.model.Clone(), std::vector<std::vector<Datum>>(graph.inputs.size())};

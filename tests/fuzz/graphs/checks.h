@@ -21,7 +21,7 @@ struct Tally {
 std::string FindFault(const RandomGraph& graph, uint64_t seed, Tally& tally);
 
 // The graph cut off at the first tensor that shows a fault.
-RandomGraph Reduced(RandomGraph graph, uint64_t seed);
+RandomGraph Shrunk(RandomGraph graph, uint64_t seed);
 
 // Damages the graph in a few places, and writes it to `path` unless that is empty. Loading, optimizing and
 // running it may each be refused. Gives the message of an internal error, or nothing.

@@ -83,7 +83,7 @@ Term DynamicQuantization(Draft& g, const Term& x) {
   return g("Cast", {product}, {{"to", 1}}) * (quantized[1] * 0.01) + g.Weights(kFloat32, {width});
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kExporterMotifs[] = {
     {SequenceFirst, 3, 3},
     {ChannelsLastClassifier, 4, 4},
     {NormalizedTokens, 3, 3},
@@ -97,6 +97,6 @@ constexpr Motif kMotifs[] = {
 
 }  // namespace
 
-std::span<const Motif> ExporterMotifs() { return kMotifs; }
+std::span<const Motif> ExporterMotifs() { return kExporterMotifs; }
 
 }  // namespace graphweld::fuzz

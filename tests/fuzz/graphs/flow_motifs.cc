@@ -23,7 +23,7 @@ Term Inner(Draft& g, const Term& x) {
 
 Term Truth(Draft& g, bool value) { return g.Constant(Tensor::Scalar(kBool, value)); }
 
-Term Decision(Draft& g, const Term& x) {
+Term BranchCondition(Draft& g, const Term& x) {
   if (g.Chance(0.3)) return Truth(g, g.Chance());
   if (x.rank() == 0 || g.Chance()) return g.Input(kBool, {});
   return g(g.Pick({"Equal", "Greater"}), {DimOf(g, x, g.Int(0, x.rank() - 1)), g.Ints({g.Int(0, 3)})});
@@ -36,7 +36,8 @@ Term Branch(Draft& g, const Term& x) {
     for (int64_t i = 0; i < count; ++i) outputs.push_back(Inner(g, x));
     return outputs;
   };
-  return g.Pick(g.ControlFlow("If", {Decision(g, x)}, {{"then_branch", {}, body}, {"else_branch", {}, body}},
+  return g.Pick(g.ControlFlow("If", {BranchCondition(g, x)},
+                              {{"then_branch", {}, body}, {"else_branch", {}, body}},
                               [&](const Terms&) { return Terms(count, x); }));
 }
 
@@ -103,11 +104,11 @@ Term Sequences(Draft& g, const Term& x) {
                     : g("ConcatFromSequence", {list}, {{"axis", axis}, {"new_axis", g.Chance()}});
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kFlowMotifs[] = {
     {Branch, 0, 4, 4}, {Loop, 0, 3, 4}, {Scan, 1, 3}, {Function, 0, 4, 2}, {Sequences, 1, 4, 2}};
 
 }  // namespace
 
-std::span<const Motif> FlowMotifs() { return kMotifs; }
+std::span<const Motif> FlowMotifs() { return kFlowMotifs; }
 
 }  // namespace graphweld::fuzz

@@ -230,7 +230,7 @@ Term QuantizedLayer(Draft& g, const Term& x) {
   return Affine(g, g("MatMul", {rounded, weights}), x.rank() - 1);
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kLayerMotifs[] = {
     {ConvolutionLayer, 4, 4, 8},
     {ConvolutionLayer, 3, 5, 2},
     {InvertedResidual, 4, 4, 2},
@@ -250,7 +250,7 @@ constexpr Motif kMotifs[] = {
 
 }  // namespace
 
-std::span<const Motif> LayerMotifs() { return kMotifs; }
+std::span<const Motif> LayerMotifs() { return kLayerMotifs; }
 
 Term Affine(Draft& g, const Term& x, int64_t axis) {
   if (axis == 1 && g.Chance(0.3)) {

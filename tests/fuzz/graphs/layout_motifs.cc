@@ -256,14 +256,14 @@ Term Fill(Draft& g, const Term& x) {
   return g.Chance(0.2) ? Move(g, filled) : g(g.Pick({"Add", "Mul", "Max", "Sub"}), {other, filled});
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kLayoutMotifs[] = {
     {Moves, 0, 5, 8},   {Repeats, 1, 4, 3}, {ThereAndBack, 2, 4, 6},  {Pieces, 1, 4, 3}, {Concats, 1, 4, 2},
     {Shuffle, 2, 4, 2}, {Reduced, 1, 5, 2}, {ComputedShape, 1, 4, 6}, {Fill, 1, 4, 2},
 };
 
 }  // namespace
 
-std::span<const Motif> LayoutMotifs() { return kMotifs; }
+std::span<const Motif> LayoutMotifs() { return kLayoutMotifs; }
 
 Term Transpose(Draft& g, const Term& x, const List& permutation) {
   const bool reverses = std::ranges::is_sorted(permutation, std::greater());

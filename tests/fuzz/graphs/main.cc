@@ -70,7 +70,8 @@ int Check(uint64_t first, uint64_t count) {
   for (const RuleSummary& rule : ListRules({})) {
     if (!tally.rewrites.contains(rule.name)) idle.push_back(rule.name);
   }
-  Print(StrCat(tally.rewrites.size(), " passes and rules fired; these rules did not: ", Join(idle, " ")));
+  Print(StrCat(tally.rewrites.size(),
+               " passes and rules fired; these rules did not: ", graphweld::Join(idle, " ")));
   Print(StrCat(count, " graphs, ", tally.comparisons, " comparisons, ", tally.excused, " ill-conditioned, ",
                faults, " faults"));
   return faults > 0;
@@ -98,7 +99,7 @@ int Main(const std::vector<std::string>& words) {
     return CheckDamaged(number(1), number(2), words.size() > 3 ? words[3] : "");
   if (words.size() == 2 && words[0] == "replay") return Replay(words[1]);
   if (words.size() == 2 && words[0] == "show") {
-    const RandomGraph graph = Reduced(GenerateGraph(number(1)), number(1));
+    const RandomGraph graph = Shrunk(GenerateGraph(number(1)), number(1));
     Tally tally;
     Print(ModelText(graph.model));
     Print(FindFault(graph, number(1), tally));

@@ -94,11 +94,11 @@ Term OnImages(Draft& g, const Term& x) {
   }
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kOperatorMotifs[] = {
     {AlongOneAxis, 1, 4, 3}, {Indexed, 1, 3, 3}, {DataDependent, 1, 3}, {Arithmetic}, {OnImages, 4, 4, 3}};
 
 }  // namespace
 
-std::span<const Motif> OperatorMotifs() { return kMotifs; }
+std::span<const Motif> OperatorMotifs() { return kOperatorMotifs; }
 
 }  // namespace graphweld::fuzz

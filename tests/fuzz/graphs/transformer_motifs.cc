@@ -145,13 +145,13 @@ Term AttentionOperator(Draft& g, const Term& x) {
            {{"is_causal", !mask && g.Chance()}, {"softcap", g.Pick({0.0, 0.0, 2.0})}});
 }
 
-constexpr Motif kMotifs[] = {
+constexpr Motif kTransformerMotifs[] = {
     {SelfAttention, 3, 3, 10}, {CrossAttention, 2, 4, 4},    {SharedBias, 3, 3},
     {Rotary, 4, 4, 3},         {AttentionOperator, 4, 4, 2},
 };
 
 }  // namespace
 
-std::span<const Motif> TransformerMotifs() { return kMotifs; }
+std::span<const Motif> TransformerMotifs() { return kTransformerMotifs; }
 
 }  // namespace graphweld::fuzz
