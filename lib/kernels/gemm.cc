@@ -24,9 +24,8 @@ namespace {
 
 constexpr int64_t kMaxDepth = 1024;  // Of a block; sizes the buffers on the stack.
 constexpr int64_t kMaxSegments = 64;
-constexpr int64_t kDefaultDepth = 512;      // Six rows of A take 12 KB of a 32 KB L1.
-constexpr int64_t kDefaultKilobytes = 128;  // Two blocks of B take half of a 512 KB L2.
-constexpr int64_t kRowsPerPass = 576;       // Their part of A and C stays in the last cache between blocks.
+constexpr int64_t kDefaultDepth = 512;  // Six rows of A take 12 KB of a 32 KB L1.
+constexpr int64_t kRowsPerPass = 576;   // Their part of A and C stays in the last cache between blocks.
 constexpr int64_t kCacheLine = 64;
 constexpr int64_t kFinishedTogether =
     1024;  // Elements that pay for a call of FinishBlock, and are still in L1.
@@ -280,7 +279,9 @@ void MultiplyInBlocks(const Gemm& gemm, const Window* window, const OutputBlock&
   DepthBlock most = {.taps = 1, .channels = EvenPart(channels, most_depth)};
   if (most.channels == channels) most.taps = EvenPart(taps, std::min(kMaxSegments, most_depth / channels));
 
-  const int64_t bytes = (gemm.blocking.kilobytes > 0 ? gemm.blocking.kilobytes : kDefaultKilobytes) * 1024;
+  // By default, this block of B and the next take half of L2.
+  const int64_t bytes =
+      gemm.blocking.kilobytes > 0 ? gemm.blocking.kilobytes * int64_t{1024} : Level2CacheBytes() / 4;
   const int64_t panel_bytes = most.taps * most.channels * kPanelWidth * int64_t{sizeof(float)};
   const int64_t panels = EvenPart(CeilDiv(columns, kPanelWidth), std::max<int64_t>(1, bytes / panel_bytes));
   const int64_t part_columns = streaming && gemm.depth <= most_depth ? columns : panels * kPanelWidth;

@@ -22,8 +22,15 @@ namespace graphweld::kernels::HWY_NAMESPACE {
 constexpr int kPanelVectors = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_SSE2 ? 2 : 4;
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 
-// Steps of depth between two prefetches.
+// Steps of depth between two prefetches of the next block.
 constexpr int kDepthUnroll = 4;
+constexpr intptr_t kBytesAheadInL1 = 2048;
+
+// Into L1 at level 3, into L2 at level 2. The address may lie past B, so it is not a pointer.
+template <int kLevel>
+HWY_INLINE void Prefetch(intptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, kLevel);  // NOLINT(performance-no-int-to-ptr)
+}
 
 // Up to kTileRows rows of C, over one block of B. A row of A comes in segments of equal depth: one for a
 // matrix, one per tap for a convolution.
@@ -54,7 +61,10 @@ HWY_INLINE void AddOuterProduct(const float* const (&a)[kRows], int64_t k, const
   Floats weights[kVectors];
   HWY_UNROLL(8)
   for (int v = 0; v < kVectors; ++v) {
-    weights[v] = hn::LoadU(kFloats, b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes);
+    const float* const from = b + v / kPanelVectors * panel_stride + v % kPanelVectors * kLanes;
+    weights[v] = hn::LoadU(kFloats, from);
+    // With a cache line in every vector, Intel's own prefetcher does not keep L1 fed.
+    if constexpr (kLanes == 16) Prefetch<3>(reinterpret_cast<intptr_t>(from) + kBytesAheadInL1);
   }
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) {
@@ -72,14 +82,14 @@ template <Last kLast, int kRows, int kVectors>
 HWY_INLINE void AddProducts(const TileRow& tile, const float* b, Floats (&sums)[kRows][kVectors]) {
   const int64_t depth = tile.segment_depth, panel_stride = tile.panel_stride;
   const intptr_t prefetch_step = tile.prefetch_step;
-  intptr_t prefetch = reinterpret_cast<intptr_t>(b) + tile.ahead;  // May lie past B, so not a pointer.
+  intptr_t prefetch = reinterpret_cast<intptr_t>(b) + tile.ahead;
   for (int64_t segment = 0; segment < tile.segments; ++segment) {
     const float* a[kRows];
     HWY_UNROLL(8)
     for (int r = 0; r < kRows; ++r) a[r] = tile.a[segment * kTileRows + r];
     int64_t k = 0;
     for (; k + kDepthUnroll <= depth; k += kDepthUnroll, b += kDepthUnroll * kPanelWidth) {
-      __builtin_prefetch(reinterpret_cast<const void*>(prefetch), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+      Prefetch<2>(prefetch);
       prefetch += prefetch_step;
       HWY_UNROLL(4)
       for (int u = 0; u < kDepthUnroll; ++u)
