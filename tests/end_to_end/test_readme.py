@@ -23,5 +23,6 @@ def test_links_and_the_table_of_pages(root):
     readme = (root / "README.md").read_text()
     assert [page.name for page in pages if f"(docs/{page.name})" not in readme] == []
     for page in [root / "README.md", *pages]:
-        for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text()):
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        for target in re.findall(r"\]\((?!https?:)([^)#\s]+)", prose):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
