@@ -113,7 +113,8 @@ bool Trace::MeetsQuirk() const {
     if (node->op == "Resize") return integers && Op(*node).String("mode") != "nearest";
     if (node->op == "Pow" && integers && x) {
       return std::ranges::count(x.ToDoubles(), 0) > 0 &&
-             std::ranges::any_of(values_[node->input(1)->id].tensor.ToDoubles(), [](double e) { return e < 0; });
+             std::ranges::any_of(values_[node->input(1)->id].tensor.ToDoubles(),
+                                 [](double e) { return e < 0; });
     }
     if (node->op.ends_with("MaxPool")) return std::ranges::count(x.ToDoubles(), -HUGE_VAL) > 0;
     if (!node->op.starts_with("Reduce") && !node->op.starts_with("Arg")) return false;
