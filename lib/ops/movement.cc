@@ -173,10 +173,12 @@ void InferBlocks(Inference& op) {
     Require(!ProvenDifferent(FloorMod(x.dim(axis), divisor), 0), "blocksize does not divide axis ", axis);
     return FloorDiv(x.dim(axis), divisor);
   };
-  op.Set(0, x.element,
-         op.node().op == "DepthToSpace"
-             ? Shape{x.dim(0), divide(1, block * block), x.dim(2) * block, x.dim(3) * block}
-             : Shape{x.dim(0), x.dim(1) * block * block, divide(2, block), divide(3, block)});
+  // Not `?:`: GCC's AddressSanitizer reports a use after scope if a braced list in an arm throws.
+  if (op.node().op == "DepthToSpace") {
+    op.Set(0, x.element, Shape{x.dim(0), divide(1, block * block), x.dim(2) * block, x.dim(3) * block});
+  } else {
+    op.Set(0, x.element, Shape{x.dim(0), x.dim(1) * block * block, divide(2, block), divide(3, block)});
+  }
 }
 
 void EvaluateDepthToSpace(Evaluation& op) {
