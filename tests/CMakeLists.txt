@@ -3,7 +3,8 @@ find_package(doctest CONFIG REQUIRED)
 add_library(test_main OBJECT harness/main.cc)
 target_link_libraries(test_main PUBLIC doctest::doctest)
 target_include_directories(test_main PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
+# Under Clang, doctest would name tests by their line, and those of grouped sources would collide.
+target_compile_definitions(test_main PUBLIC DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_COUNTER=__COUNTER__)
 target_compile_options(test_main PUBLIC -O0) # The time goes into compiling tests, not into running them.
 
 add_library(rewrite_check STATIC harness/rewrite_check.cc harness/sketch.cc)

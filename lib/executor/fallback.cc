@@ -16,8 +16,11 @@ Datum Load(const Place& place, bool may_be_kept) {
 }
 
 void Store(Datum datum, const Place& place) {
-  if (place.slot) place.slot->own = std::move(datum);
-  if (place.slot || !place.view) return;
+  if (place.slot) {
+    place.slot->own = std::move(datum);
+    return;
+  }
+  if (!place.view) return;
   const Tensor& tensor = datum.tensor;
   Require(tensor.type() == place.view.type && tensor.dims() == place.view.dims, "its result is ",
           NameOf(tensor.type()), ListText(tensor.dims()), ", but the graph implies ", NameOf(place.view.type),

@@ -43,8 +43,8 @@ TEST_CASE("expressions that exporters spell differently have one form") {
 
 TEST_CASE("an unknown equals only itself, and overflow gives one") {
   const UnknownsSince before;
-  const Expr unknown = Expr::Unknown(), copy = unknown;
-  CHECK(unknown == copy);
+  const Expr unknown = Expr::Unknown();
+  CHECK(unknown == Expr(unknown));
   CHECK(unknown != Expr::Unknown());
   CHECK(before.AppearIn(unknown + 1));
   CHECK(!UnknownsSince().AppearIn(unknown));

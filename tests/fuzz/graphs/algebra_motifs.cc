@@ -44,7 +44,7 @@ Term Neutral(Draft& g, const Term& x) {
     case 5:
       return g(g.Pick({"Add", "Sub"}), {g.Twin(x), g("Neg", {x})});
     case 6:
-      return g.Chance() ? x * 0 : x - x;
+      return g.Chance() ? x * 0 : x - x;  // NOLINT(misc-redundant-expression)
     case 7:
       return g.Chance() ? x + Broadcastable(g, x, 0, 0) : x * Broadcastable(g, x, 1, 1);
     case 8:

@@ -40,7 +40,8 @@ Term Convolve(Draft& g, const Term& x, int64_t taps = 0) {
   dims.insert(dims.end(), kernel.begin(), kernel.end());
   Parameters parameters = taps == 1 && g.Chance(0.8) ? Parameters() : Window(g, kernel, true);
   parameters.emplace_back("group", group);
-  const double bound = 1 / std::sqrt(static_cast<double>(channels / group * kernel[0] + 1));
+  const int64_t terms = channels / group * kernel[0] + 1;
+  const double bound = 1 / std::sqrt(static_cast<double>(terms));
   return g(transposed ? "ConvTranspose" : "Conv",
            {x, g.Weights(x.type(), dims, -bound, bound), MaybeWeights(g, x, {filters})}, parameters);
 }
