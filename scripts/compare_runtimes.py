@@ -134,8 +134,9 @@ def status_mib(field: str) -> float:
 
 
 def time_peer(peer: str, model: Path, data: Path, threads: int, runs: int) -> Sample:
-    importlib.import_module(peer)
+    # onnx is imported first: a peer may load the system's libstdc++, which is too old for conda-forge's onnx.
     inputs = read_tensors(data, "input")
+    importlib.import_module(peer)
     before = status_mib("VmRSS")
     run = load_peer(peer, model, inputs, threads)
     for _ in range(2):
