@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <utility>
+#include <vector>
 
 #include "ops/broadcast.h"
 #include "support/error.h"
@@ -16,6 +17,7 @@ constexpr int64_t kTransposeStrip = 64;
 
 template <int kSize>
 void CopyStrided(const std::byte* from, int64_t step, std::byte* to, int64_t count) {
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kSize, from + i * step * kSize, kSize);
 }
 
@@ -36,6 +38,24 @@ void CopyRun(int size, const std::byte* from, int64_t step, std::byte* to, int64
   }
 }
 
+// to[r][c] = from[c * step + r]. Each tile passes through a buffer: read in place, rows that are a multiple
+// of 4 KiB apart would evict each other from L1.
+void TransposeMatrix(int size, const std::byte* from, int64_t step, std::byte* to, int64_t rows,
+                     int64_t columns) {
+  constexpr int64_t kPitch = kTransposeStrip + 4;
+  std::vector<std::byte> tile(kTransposeStrip * kPitch * size);
+  for (int64_t top = 0; top < rows; top += kTransposeStrip) {
+    const int64_t height = std::min(kTransposeStrip, rows - top);
+    for (int64_t left = 0; left < columns; left += kTransposeStrip) {
+      const int64_t width = std::min(kTransposeStrip, columns - left);
+      for (int64_t c = 0; c < width; ++c)
+        CopyRun(size, from + ((left + c) * step + top) * size, 1, &tile[c * kPitch * size], height);
+      for (int64_t r = 0; r < height; ++r)
+        CopyRun(size, &tile[r * size], kPitch, to + ((top + r) * columns + left) * size, width);
+    }
+  }
+}
+
 }  // namespace
 
 void RequirePlain(ElementType type) {
@@ -48,6 +68,10 @@ Tensor StridedCopy(const Tensor& source, Dims dims, const Dims& strides, int64_t
   const int size = SizeOf(source.type());
   const std::byte* from = source.bytes().data();
   std::byte* to = result.mutable_bytes().data();
+  if (result.rank() == 2 && strides[0] == 1 && strides[1] >= kTransposeStrip) {
+    TransposeMatrix(size, from + offset * size, strides[1], to, result.dims()[0], result.dims()[1]);
+    return result;
+  }
   const Dims both[] = {strides, StridesOf(result.dims())};
   const StridedRuns runs(result.dims(), both);
   const int64_t step = runs.step(0);
