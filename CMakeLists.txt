@@ -19,6 +19,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
+include(scripts/cmake/OnnxSchemas.cmake)
 include(scripts/cmake/Targets.cmake)
 
 add_subdirectory(lib)

@@ -17,6 +17,8 @@ graphweld_library(graph graphweld_symbolic)
 graphweld_library(proto graphweld_graph ONNX::onnx protobuf::libprotobuf)
 
 graphweld_library(ops graphweld_proto)
+graphweld_list_schemas(${CMAKE_CURRENT_BINARY_DIR}/onnx_schema_list.inc)
+target_include_directories(graphweld_ops PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 graphweld_library(formats graphweld_ops)
 

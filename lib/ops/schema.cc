@@ -1,4 +1,4 @@
-// The only file of this folder, function bodies apart, that reads ONNX's schemas: their headers are costly.
+// Operators read ONNX's schemas through this file, since their headers are costly.
 #include "ops/schema.h"
 
 #include <onnx/defs/schema.h>
@@ -8,6 +8,7 @@
 #include <mutex>
 #include <tuple>
 
+#include "ops/onnx_schemas.h"
 #include "ops/op.h"
 #include "proto/conversions.h"
 #include "support/error.h"
@@ -190,8 +191,7 @@ const Schema* FindSchema(std::string_view op, int opset, std::string_view domain
   thread_local std::map<std::tuple<int, std::string, std::string>, const Schema*, std::less<>> answers;
   if (const auto found = answers.find(std::tuple(opset, op, domain)); found != answers.end())
     return found->second;
-  const Schema* schema =
-      SharedSchema(onnx::OpSchemaRegistry::Schema(std::string(op), opset, std::string(domain)));
+  const Schema* schema = SharedSchema(OnnxSchema(op, opset, domain));
   return answers[{opset, std::string(op), std::string(domain)}] = schema;
 }
 
