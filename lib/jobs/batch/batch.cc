@@ -72,7 +72,9 @@ class Batch {
         [&](size_t i, const ProcessResult& result) {
           const BatchEntry& entry = summary.entries[i] = EntryFor(models[i], result);
           progress.Clear();
-          if (!entry.done()) PrintNote(StrCat(entry.status, ": ", entry.error));
+          // The first line has the cause; the summary keeps the advice below it.
+          if (!entry.done())
+            PrintNote(StrCat(entry.status, ": ", entry.error.substr(0, entry.error.find('\n'))));
           progress.Show(entry.model, ++finished, std::ssize(models));
         });
     WriteSummaries(summary);
