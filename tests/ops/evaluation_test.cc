@@ -71,6 +71,7 @@ TEST_CASE("bad operands are errors that name the operator") {
   refuses("float[2] a = {1, 2}, int64[1] k = {3}", "y, i = TopK(a, k)", "TopK");
   refuses("float[2] a = {1, 2}, int64[1] t = {3}", "y = Reshape(a, t)", "Reshape");
   refuses("float[1,1,0] a = {}, float[1,1,1] w = {1}", "y = Conv(a, w)", "Conv");
+  refuses("float[1,1] a = {1}, float[2] c = {1, 2}", "y = Gemm<beta = 0.0>(a, a, c)", "Gemm");
   refuses("int64 a = {0}, int64 b = {5}", "y = Range(a, b, a)", "Range");
   refuses("int64[3] s = {100000, 100000, 100000}", "y = ConstantOfShape(s)", "ConstantOfShape");
 }
