@@ -17,7 +17,6 @@ constexpr int64_t kTransposeStrip = 64;
 
 template <int kSize>
 void CopyStrided(const std::byte* from, int64_t step, std::byte* to, int64_t count) {
-#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kSize, from + i * step * kSize, kSize);
 }
 
