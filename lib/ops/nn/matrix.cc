@@ -52,9 +52,9 @@ void EvaluateGemm(Evaluation& op) {
     return op.Int(transposes) != 0 ? Transposed(op.input(index), Dims{1, 0}) : op.input(index);
   };
   const double alpha = op.Float("alpha"), beta = op.Float("beta");
-  // As in BLAS, a beta of zero leaves C unread. Its shape must fit all the same.
-  if (op.HasInput(2)) BroadcastStrides(op.input(2).dims(), dims);
-  const Tensor addend = op.HasInput(2) && beta != 0 ? BroadcastTo(op.input(2), dims) : Tensor();
+  // As in BLAS, a beta of zero leaves C out of the sum. Its shape must fit all the same.
+  const Tensor c = op.HasInput(2) ? BroadcastTo(op.input(2), dims) : Tensor();
+  const Tensor addend = beta != 0 ? c : Tensor();
   const bool exact = IsInteger(type) && alpha == 1 && (beta == 1 || !addend);
   Tensor sums = MatMul(operand(0, "transA"), operand(1, "transB"), exact ? type : ElementType::kFloat64);
   Tensor result(type, dims);
