@@ -20,7 +20,7 @@ struct Node;
 
 // The default-domain opsets that graphweld understands. Nodes of any other are opaque.
 inline constexpr int kFirstOpset = 7;
-inline constexpr int kLastOpset = 26;
+inline constexpr int kLastOpset = 27;
 
 // Each `extras` below holds the serialized fields of the ONNX message that the IR does not model: doc
 // strings, metadata, unknown fields. They are written back as they came.
