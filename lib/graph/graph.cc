@@ -2,39 +2,26 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "support/error.h"
+#include "support/huge_pages.h"
 
 namespace graphweld {
 namespace {
 
-template <typename T>
-T& Append(std::vector<std::unique_ptr<T>>& pool) {
-  T& item = *pool.emplace_back(std::make_unique<T>());
-  item.id = static_cast<int>(pool.size()) - 1;
-  return item;
-}
-
-template <typename T>
-std::vector<std::unique_ptr<T>> CopyPool(const std::vector<std::unique_ptr<T>>& pool) {
-  std::vector<std::unique_ptr<T>> copies;
-  copies.reserve(pool.size());
-  for (const auto& item : pool) copies.push_back(std::make_unique<T>(*item));
-  return copies;
-}
-
 // Turns a pointer into one to the item of the same id in `pool`.
 template <typename T>
-void Remap(T*& pointer, const std::vector<std::unique_ptr<T>>& pool) {
-  if (pointer) pointer = pool[pointer->id].get();
+void Remap(T*& pointer, const std::vector<T*>& pool) {
+  if (pointer) pointer = pool[pointer->id];
 }
 
 template <typename T>
-void Remap(std::vector<T*>& pointers, const std::vector<std::unique_ptr<T>>& pool) {
+void Remap(std::vector<T*>& pointers, const std::vector<T*>& pool) {
   for (T*& pointer : pointers) Remap(pointer, pool);
 }
 
-void Remap(std::vector<Attribute>& attributes, const std::vector<std::unique_ptr<Graph>>& pool) {
+void Remap(std::vector<Attribute>& attributes, const std::vector<Graph*>& pool) {
   for (Attribute& attribute : attributes) {
     if (auto* body = std::get_if<Graph*>(&attribute.value)) Remap(*body, pool);
   }
@@ -73,13 +60,70 @@ std::string Node::Label() const {
   return StrCat(op, "#", id);
 }
 
-Model::Model() { NewGraph(); }
+void FunctionTable::push_back(Function function) {
+  positions_.try_emplace({function.name, function.domain, function.overload}, functions_.size());
+  functions_.push_back(std::move(function));
+}
+
+void FunctionTable::EraseIf(const std::function<bool(const Function&)>& is_erased) {
+  FunctionTable kept;
+  for (Function& function : functions_) {
+    if (!is_erased(function)) kept.push_back(std::move(function));
+  }
+  *this = std::move(kept);
+}
+
+const Function* FunctionTable::Find(const Node& call) const {
+  if (empty()) return nullptr;
+  const auto found = positions_.find(std::tie(call.op, call.domain, call.overload.str()));
+  return found == positions_.end() ? nullptr : &functions_[found->second];
+}
+
+struct Model::Storage {
+  // Holds items at fixed addresses, side by side in the order of their making, so that a walk over a large
+  // graph reads memory in sequence.
+  template <typename T>
+  class Arena {
+   public:
+    // Makes an item, and gives it the next id in `pool`.
+    template <typename... Source>
+    T& Append(std::vector<T*>& pool, const Source&... source) {
+      if (blocks_.empty() || blocks_.back().size() == blocks_.back().capacity()) {
+        std::vector<T>& block = blocks_.emplace_back();
+        block.reserve(std::clamp(pool.size(), kFewestItems, kMostItems));
+        AdviseHugePages(block.data(), block.capacity() * sizeof(T));
+      }
+      T& item = blocks_.back().emplace_back(source...);
+      item.id = static_cast<int>(pool.size());
+      pool.push_back(&item);
+      return item;
+    }
+
+    void AppendCopies(std::vector<T*>& pool, const std::vector<T*>& originals) {
+      pool.reserve(originals.size());
+      for (const T* original : originals) Append(pool, *original);
+    }
+
+   private:
+    static constexpr size_t kFewestItems = 16, kMostItems = size_t{1} << 17;  // In a block.
+    std::vector<std::vector<T>> blocks_;
+  };
+
+  Arena<Graph> graphs;
+  Arena<Node> nodes;
+  Arena<Value> values;
+};
+
+Model::Model() : storage_(std::make_unique<Storage>()) { NewGraph(); }
 Model::Model(Model&&) noexcept = default;
 Model& Model::operator=(Model&&) noexcept = default;
 Model::~Model() = default;
 
 Model Model::Clone() const {
   Model copy;
+  *copy.storage_ = {};
+  copy.graphs_.clear();
+  copy.nodes_.clear();
   copy.ir_version = ir_version;
   copy.opsets = opsets;
   copy.functions = functions;
@@ -87,23 +131,23 @@ Model Model::Clone() const {
   copy.external_data = external_data;
   copy.portable = portable;
   copy.loaded_nodes_ = loaded_nodes_;
-  copy.graphs_ = CopyPool(graphs_);
-  copy.nodes_ = CopyPool(nodes_);
-  copy.values_ = CopyPool(values_);
-  for (const auto& graph : copy.graphs_) {
+  copy.storage_->graphs.AppendCopies(copy.graphs_, graphs_);
+  copy.storage_->nodes.AppendCopies(copy.nodes_, nodes_);
+  copy.storage_->values.AppendCopies(copy.values_, values_);
+  for (Graph* graph : copy.graphs_) {
     Remap(graph->owner, copy.nodes_);
     Remap(graph->sink, copy.nodes_);
     Remap(graph->node_pool, copy.nodes_);
     Remap(graph->inputs, copy.values_);
     Remap(graph->opaque_values, copy.values_);
   }
-  for (const auto& node : copy.nodes_) {
+  for (Node* node : copy.nodes_) {
     Remap(node->graph, copy.graphs_);
     Remap(node->inputs, copy.values_);
     Remap(node->outputs, copy.values_);
     Remap(node->attributes, copy.graphs_);
   }
-  for (const auto& value : copy.values_) {
+  for (Value* value : copy.values_) {
     Remap(value->graph, copy.graphs_);
     Remap(value->producer, copy.nodes_);
     for (Use& use : value->uses) Remap(use.node, copy.nodes_);
@@ -122,19 +166,10 @@ int Model::OpsetOf(std::string_view domain) const {
   return 0;
 }
 
-const Function* Model::FindFunction(const Node& call) const {
-  for (const Function& function : functions) {
-    if (function.name == call.op && function.domain == call.domain && function.overload == call.overload) {
-      return &function;
-    }
-  }
-  return nullptr;
-}
-
 std::vector<Value*> Model::Constants() const {
   std::vector<Value*> constants;
-  for (const auto& value : values_) {
-    if (value->alive && value->is_constant()) constants.push_back(value.get());
+  for (Value* value : values_) {
+    if (value->alive && value->is_constant()) constants.push_back(value);
   }
   return constants;
 }
@@ -157,14 +192,14 @@ std::vector<const Node*> Model::OriginsOf(const Node& fused) const {
 }
 
 Graph& Model::NewGraph() {
-  Graph& graph = Append(graphs_);
-  graph.sink = &Append(nodes_);
+  Graph& graph = storage_->graphs.Append(graphs_);
+  graph.sink = &storage_->nodes.Append(nodes_);
   graph.sink->graph = &graph;
   return graph;
 }
 
 Value& Model::NewValue(std::string name) {
-  Value& value = Append(values_);
+  Value& value = storage_->values.Append(values_);
   value.name = std::move(name);
   return value;
 }
@@ -178,7 +213,7 @@ Value& Model::NewConstant(std::string name, Tensor tensor) {
 }
 
 Node& Model::NewNode(Graph& graph, std::string op, std::string domain, int opset) {
-  Node& node = Append(nodes_);
+  Node& node = storage_->nodes.Append(nodes_);
   node.op = std::move(op);
   node.domain = std::move(domain);
   node.opset = opset;

@@ -3,13 +3,17 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <variant>
 #include <vector>
 
+#include "graph/rare_string.h"
 #include "graph/type.h"
 #include "support/tensor.h"
 
@@ -54,12 +58,14 @@ struct Use {
 // graph's outputs are the inputs of its `sink`, so `uses` lists every reader.
 struct Value {
   int id = 0;
+  bool alive = true;
   std::string name;  // As in the file, or a hint. The writer makes names unique.
   Type type;         // Inferred from the inputs and constants; for a constant, exact.
   std::vector<Use> uses;
 
   Node* producer = nullptr;  // Null for graph inputs and constants.
   int output_index = 0;
+  int output_uses = 0;     // How many of `uses` are by sinks.
   Graph* graph = nullptr;  // Null for constants, which every graph of the model may use.
   Tensor constant;         // From a Constant node or an initializer.
   Tensor default_value;    // Of an input of the main graph. It is not a constant: callers may override it.
@@ -67,9 +73,8 @@ struct Value {
   // The stored type, which may be stale; for the main graph's inputs it is the truth. Dimensions are
   // constants, symbols or unknowns.
   Type declared;
-  std::string extras;         // Of the ValueInfoProto.
-  std::string tensor_extras;  // Of the initializer's TensorProto.
-  bool alive = true;
+  RareString extras;         // Of the ValueInfoProto.
+  RareString tensor_extras;  // Of the initializer's TensorProto.
 
   bool is_constant() const { return static_cast<bool>(constant); }
   bool IsGraphOutput() const;
@@ -77,22 +82,22 @@ struct Value {
   Node* SoleUser() const;
   // The producer, if it is this default-domain operator.
   Node* ProducedBy(std::string_view op) const;
-
-  int output_uses = 0;  // How many of `uses` are by sinks.
 };
 
+// What every pass reads of every node comes first, and shares two cache lines.
 struct Node {
   int id = 0;
-  std::string op, domain, overload, name;  // The default domain is "".
+  bool alive = true;
+  std::string op, domain;  // The default domain is "".
   // The version of its domain that gives the node its meaning. The model's, except in the executor's private
   // copies and in function bodies.
   int opset = 0;
   std::vector<Value*> inputs, outputs;  // Null where an optional one is left out.
   std::vector<Attribute> attributes;
-  std::string extras;
+  std::string name;
+  RareString overload, extras;
   Graph* graph = nullptr;
   std::vector<int> absorbed;  // Ids of the nodes that were fused into this one. See Model::OriginsOf.
-  bool alive = true;
 
   // This default-domain operator, at an opset that graphweld understands.
   bool Is(std::string_view standard_op) const { return op == standard_op && is_standard(); }
@@ -144,6 +149,27 @@ struct Function {
   std::string extras;
 };
 
+// A model's local functions in their stored order, with an index by name.
+class FunctionTable {
+ public:
+  auto begin() { return functions_.begin(); }
+  auto end() { return functions_.end(); }
+  auto begin() const { return functions_.begin(); }
+  auto end() const { return functions_.end(); }
+  bool empty() const { return functions_.empty(); }
+  size_t size() const { return functions_.size(); }
+  const Function& operator[](size_t index) const { return functions_[index]; }
+  const Function& back() const { return functions_.back(); }
+
+  void push_back(Function function);
+  void EraseIf(const std::function<bool(const Function&)>& is_erased);
+  const Function* Find(const Node& call) const;  // The first that has its name, domain and overload.
+
+ private:
+  std::vector<Function> functions_;
+  std::map<std::tuple<std::string, std::string, std::string>, size_t, std::less<>> positions_;
+};
+
 class Model {
  public:
   Model();  // With an empty main graph.
@@ -155,7 +181,7 @@ class Model {
 
   Graph& graph() const { return *graphs_.front(); }
   int OpsetOf(std::string_view domain = "") const;  // 0 when it is not imported.
-  const Function* FindFunction(const Node& call) const;
+  const Function* FindFunction(const Node& call) const { return functions.Find(call); }
 
   // By id, erased ones too.
   int node_count() const { return static_cast<int>(nodes_.size()); }
@@ -181,16 +207,18 @@ class Model {
 
   int64_t ir_version = 0;
   std::vector<OpsetImport> opsets;
-  std::vector<Function> functions;
+  FunctionTable functions;
   std::string extras;
   bool external_data = false;  // The weights came from separate files.
   // False for the executor's private copies, which may hold operators newer than their opset.
   bool portable = true;
 
  private:
-  std::vector<std::unique_ptr<Graph>> graphs_;
-  std::vector<std::unique_ptr<Node>> nodes_;
-  std::vector<std::unique_ptr<Value>> values_;
+  struct Storage;
+  std::unique_ptr<Storage> storage_;
+  std::vector<Graph*> graphs_;
+  std::vector<Node*> nodes_;
+  std::vector<Value*> values_;
   int loaded_nodes_ = 0;
 };
 

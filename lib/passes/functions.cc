@@ -64,8 +64,7 @@ void DropUnusedImports(const PassContext& context) {
     }
   }
   // No node changes, so there is nothing to journal or to blame.
-  std::erase_if(model.functions,
-                [&](const Function& function) { return !called.contains(function.body->id); });
+  model.functions.EraseIf([&](const Function& function) { return !called.contains(function.body->id); });
   if (model.OpsetOf() == 0 && domains.size() == 2) return;  // A model needs some import.
   std::erase_if(model.opsets, [&](const OpsetImport& opset) { return !domains.contains(opset.domain); });
 }

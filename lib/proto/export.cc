@@ -226,7 +226,7 @@ class Exporter {
     proto.set_op_type(node.op);
     if (!name.empty()) proto.set_name(name);
     if (!node.domain.empty()) proto.set_domain(node.domain);
-    if (!node.overload.empty()) proto.set_overload(node.overload);
+    if (!node.overload.empty()) proto.set_overload(node.overload.str());
     for (const Value* input : node.inputs) proto.add_input(NameOf(input));
     for (const Value* output : node.outputs) proto.add_output(NameOf(output));
     for (const Attribute& attribute : node.attributes) ExportAttribute(attribute, *proto.add_attribute());

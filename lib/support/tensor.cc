@@ -1,7 +1,5 @@
 #include "support/tensor.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -10,13 +8,13 @@
 #include <mutex>
 
 #include "support/error.h"
+#include "support/huge_pages.h"
 #include "support/integers.h"
 
 namespace graphweld {
 namespace {
 
 constexpr size_t kAlignment = 64;
-constexpr int64_t kHugePagesFromBytes = int64_t{1} << 20;
 // A pass over a mapped tensor releases its pages after each piece of this size.
 constexpr size_t kPieceBytes = size_t{4} << 20;
 
@@ -27,10 +25,7 @@ std::span<std::byte> AllocateZeros(int64_t bytes, Allocation& allocation) {
   if (bytes <= kMaxAllocationBytes) allocation.reset(std::calloc(bytes + kAlignment, 1));
   if (!allocation) Fail(ErrorKind::kLimit, "a tensor of ", bytes, " bytes is too large to hold in memory");
   auto* start = static_cast<std::byte*>(allocation.get());
-  if (bytes >= kHugePagesFromBytes) {  // A fault for every 4 KiB costs more than filling the tensor.
-    const size_t lead = reinterpret_cast<uintptr_t>(start) % getpagesize();
-    madvise(start - lead, bytes + lead, MADV_HUGEPAGE);
-  }
+  AdviseHugePages(start, bytes);
   return {start + (-reinterpret_cast<uintptr_t>(start) & (kAlignment - 1)), static_cast<size_t>(bytes)};
 }
 
@@ -60,13 +55,17 @@ int64_t ByteSizeOf(ElementType type, std::span<const int64_t> dims) {
   return bits % 8 ? CeilDiv(count, 8 / bits) : CheckedMultiply(count, bits / 8);
 }
 
-Tensor::Tensor(ElementType type, Dims dims)
-    : type_(type),
-      dims_(std::move(dims)),
-      size_(CountElements(dims_)),
-      storage_(std::make_shared<Storage>()) {
+constinit const Tensor::Header Tensor::kNoTensor{ElementType::kUnknown};
+
+void Tensor::SetHeader(ElementType type, Dims dims, std::shared_ptr<Storage> storage) {
+  const int64_t size = CountElements(dims);
+  header_ = std::make_shared<const Header>(Header{type, std::move(dims), size, std::move(storage)});
+}
+
+Tensor::Tensor(ElementType type, Dims dims) {
+  SetHeader(type, std::move(dims), std::make_shared<Storage>());
   if (type == ElementType::kString) Fail(ErrorKind::kUnsupported, "there is no kernel for string tensors");
-  storage_->bytes = storage_->owned = AllocateZeros(ByteSizeOf(type, dims_), storage_->allocation);
+  storage()->bytes = storage()->owned = AllocateZeros(ByteSizeOf(type, this->dims()), storage()->allocation);
 }
 
 Tensor Tensor::View(ElementType type, Dims dims, std::span<const std::byte> bytes,
@@ -76,20 +75,17 @@ Tensor Tensor::View(ElementType type, Dims dims, std::span<const std::byte> byte
          bytes.size());
   }
   Tensor tensor;
-  tensor.type_ = type;
-  tensor.size_ = CountElements(dims);
-  tensor.dims_ = std::move(dims);
-  tensor.storage_ = std::make_shared<Storage>();
-  tensor.storage_->bytes = bytes;
-  tensor.storage_->source = std::move(source);
+  tensor.SetHeader(type, std::move(dims), std::make_shared<Storage>());
+  tensor.storage()->bytes = bytes;
+  tensor.storage()->source = std::move(source);
   return tensor;
 }
 
 Tensor Tensor::Strings(Dims dims, std::vector<std::string> strings) {
   Tensor tensor = View(ElementType::kString, std::move(dims), {}, nullptr);
-  Require(tensor.size_ == std::ssize(strings), "a tensor of ", tensor.size_, " strings holds ",
+  Require(tensor.size() == std::ssize(strings), "a tensor of ", tensor.size(), " strings holds ",
           strings.size());
-  tensor.storage_->strings = std::move(strings);
+  tensor.storage()->strings = std::move(strings);
   return tensor;
 }
 
@@ -100,25 +96,26 @@ int64_t Tensor::byte_size() const {
 }
 
 std::span<const std::byte> Tensor::bytes() const {
-  return storage_ ? storage_->bytes : std::span<const std::byte>();
+  return storage() ? storage()->bytes : std::span<const std::byte>();
 }
 
 std::span<std::byte> Tensor::mutable_bytes() {
-  Ensure(storage_ && storage_->owned.data() == storage_->bytes.data(), "a view of a file cannot be written");
-  return storage_->owned;
+  Ensure(storage() && storage()->owned.data() == storage()->bytes.data(),
+         "a view of a file cannot be written");
+  return storage()->owned;
 }
 
 const std::vector<std::string>& Tensor::strings() const {
   static const std::vector<std::string> kNone;
-  return storage_ ? storage_->strings : kNone;
+  return storage() ? storage()->strings : kNone;
 }
 
 const void* Tensor::AlignedData(size_t element_size) const {
-  if (!storage_) return nullptr;
-  if (BitsOf(type_) != 8 * element_size) {
-    Fail(ErrorKind::kUnsupported, "there is no kernel for ", NameOf(type_), " here");
+  if (!header_) return nullptr;
+  if (BitsOf(type()) != 8 * element_size) {
+    Fail(ErrorKind::kUnsupported, "there is no kernel for ", NameOf(type()), " here");
   }
-  Storage& storage = *storage_;
+  Storage& storage = *header().storage;
   if (reinterpret_cast<uintptr_t>(storage.bytes.data()) % element_size == 0) return storage.bytes.data();
   std::call_once(storage.copied, [&] {
     storage.owned = AllocateZeros(std::ssize(storage.bytes), storage.allocation);
@@ -134,20 +131,21 @@ const void* Tensor::AlignedData(size_t element_size) const {
 void Tensor::ReleasePages() const { ReleasePages(bytes()); }
 
 void Tensor::ReleasePages(std::span<const std::byte> part) const {
-  if (storage_ && storage_->source) storage_->source->Release(part);
+  if (storage() && storage()->source) storage()->source->Release(part);
 }
 
 Tensor Tensor::Reshaped(Dims dims) const {
-  if (CountElements(dims) != size_) {
-    Fail(ErrorKind::kInput, "a tensor of shape ", ListText(dims_), " cannot take the shape ", ListText(dims));
+  if (CountElements(dims) != size()) {
+    Fail(ErrorKind::kInput, "a tensor of shape ", ListText(this->dims()), " cannot take the shape ",
+         ListText(dims));
   }
-  Tensor tensor = *this;
-  tensor.dims_ = std::move(dims);
+  Tensor tensor;
+  tensor.SetHeader(type(), std::move(dims), header().storage);
   return tensor;
 }
 
 bool Tensor::operator==(const Tensor& other) const {
-  if (type_ != other.type_ || dims_ != other.dims_ || strings() != other.strings()) return false;
+  if (type() != other.type() || dims() != other.dims() || strings() != other.strings()) return false;
   const auto ours = bytes(), theirs = other.bytes();
   if (ours.data() == theirs.data()) return true;
   for (size_t at = 0; at < ours.size(); at += kPieceBytes) {
@@ -166,7 +164,7 @@ uint64_t Tensor::Hash() const {
   const auto data = bytes();
   const size_t end_bytes = std::min<size_t>(data.size(), 256);
   uint64_t hash =
-      XXH3_64bits_withSeed(dims_.data(), dims_.size() * sizeof(int64_t), static_cast<uint64_t>(type_));
+      XXH3_64bits_withSeed(dims().data(), dims().size() * sizeof(int64_t), static_cast<uint64_t>(type()));
   hash = XXH3_64bits_withSeed(data.data(), end_bytes, hash);
   if (data.size() > end_bytes) hash = XXH3_64bits_withSeed(data.last(end_bytes).data(), end_bytes, hash);
   for (const std::string& text : strings()) hash = XXH3_64bits_withSeed(text.data(), text.size(), hash);

@@ -51,11 +51,11 @@ class Tensor {
   void SetDouble(int64_t index, double value);
   void SetInt(int64_t index, int64_t value);
 
-  explicit operator bool() const { return type_ != ElementType::kUnknown; }
-  ElementType type() const { return type_; }
-  const Dims& dims() const { return dims_; }
-  int rank() const { return static_cast<int>(dims_.size()); }
-  int64_t size() const { return size_; }  // Elements.
+  explicit operator bool() const { return type() != ElementType::kUnknown; }
+  ElementType type() const { return header().type; }
+  const Dims& dims() const { return header().dims; }
+  int rank() const { return static_cast<int>(dims().size()); }
+  int64_t size() const { return header().size; }  // Elements.
   int64_t byte_size() const;
 
   // As stored: possibly unaligned, never copied.
@@ -64,12 +64,12 @@ class Tensor {
   // An unaligned view is copied on first use.
   template <typename T>
   std::span<const T> values() const {
-    return {static_cast<const T*>(AlignedData(sizeof(T))), static_cast<size_t>(size_)};
+    return {static_cast<const T*>(AlignedData(sizeof(T))), static_cast<size_t>(size())};
   }
   std::span<std::byte> mutable_bytes();  // Not for views.
   template <typename T>
   std::span<T> mutable_values() {
-    return {reinterpret_cast<T*>(mutable_bytes().data()), static_cast<size_t>(size_)};
+    return {reinterpret_cast<T*>(mutable_bytes().data()), static_cast<size_t>(size())};
   }
   const std::vector<std::string>& strings() const;
 
@@ -86,12 +86,21 @@ class Tensor {
 
  private:
   struct Storage;
+  // Shared by copies, so that a tensor is cheap to copy and takes little room where there is none.
+  struct Header {
+    ElementType type;
+    Dims dims;
+    int64_t size;
+    std::shared_ptr<Storage> storage;
+  };
+  static const Header kNoTensor;
+
+  const Header& header() const { return header_ ? *header_ : kNoTensor; }
+  Storage* storage() const { return header().storage.get(); }
+  void SetHeader(ElementType type, Dims dims, std::shared_ptr<Storage> storage);
   const void* AlignedData(size_t element_size) const;
 
-  ElementType type_ = ElementType::kUnknown;
-  Dims dims_;
-  int64_t size_ = 0;
-  std::shared_ptr<Storage> storage_;
+  std::shared_ptr<const Header> header_;
 };
 
 }  // namespace graphweld

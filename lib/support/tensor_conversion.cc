@@ -131,13 +131,13 @@ Tensor Tensor::Int64s(const std::vector<int64_t>& values) {
 }
 
 std::vector<double> Tensor::ToDoubles() const {
-  std::vector<double> values(size_);
+  std::vector<double> values(size());
   Read<double>(*this, 0, values);
   return values;
 }
 
 std::vector<int64_t> Tensor::ToInts() const {
-  std::vector<int64_t> values(size_);
+  std::vector<int64_t> values(size());
   Read<int64_t>(*this, 0, values);
   return values;
 }
