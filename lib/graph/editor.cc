@@ -54,12 +54,18 @@ Node* Editor::AddNode(Graph& graph, NodeSpec spec) {
 void Editor::Link(Node& node, int index, Value* value) {
   Value* old = node.inputs[index];
   if (old) pending_.released.push_back(old);
+  pending_.former_inputs.push_back({&node, index, old});
   Relink(node, index, value);
   undo_.push_back([&node, index, old] { Relink(node, index, old); });
 }
 
 void Editor::NoteModified(Node& node) {
-  if (first_new_node_ < 0 || node.id < first_new_node_) pending_.modified.push_back(&node);
+  if (!IsNew(node)) pending_.modified.push_back(&node);
+}
+
+void Editor::NoteEdit(Node& node) {
+  if (!IsNew(node)) pending_.edits.push_back({&node, node.attributes});
+  NoteModified(node);
 }
 
 void Editor::SetInput(Node& node, int index, Value* value) {
@@ -72,23 +78,23 @@ void Editor::SetInput(Node& node, int index, Value* value) {
     undo_.push_back([resize, count = node.inputs.size()] { resize(count); });
     resize(index + 1);
   }
+  NoteEdit(node);
   Link(node, index, value);
-  NoteModified(node);
 }
 
 void Editor::SetAttribute(Node& node, const std::string& name, AttributeValue value) {
   if (const AttributeValue* old = node.FindAttribute(name); old && *old == value) return;
+  NoteEdit(node);
   undo_.push_back([&node, attributes = node.attributes] { node.attributes = attributes; });
   std::erase_if(node.attributes, [&](const Attribute& attribute) { return attribute.name == name; });
   Model::AddAttribute(node, {name, std::move(value)});
-  NoteModified(node);
 }
 
 void Editor::RemoveAttribute(Node& node, const std::string& name) {
   if (!node.FindAttribute(name)) return;
+  NoteEdit(node);
   undo_.push_back([&node, attributes = node.attributes] { node.attributes = attributes; });
   std::erase_if(node.attributes, [&](const Attribute& attribute) { return attribute.name == name; });
-  NoteModified(node);
 }
 
 void Editor::ReplaceAllUses(Value& old, Value& replacement) {
@@ -97,8 +103,9 @@ void Editor::ReplaceAllUses(Value& old, Value& replacement) {
     replacement.name = old.name;
     undo_.push_back([&replacement] { replacement.name.clear(); });
   }
+  if (!old.uses.empty()) pending_.replaced.emplace_back(&old, &replacement);
   for (const Use& use : std::vector(old.uses)) {
-    if (first_new_node_ >= 0 && use.node->id >= first_new_node_) continue;
+    if (IsNew(*use.node)) continue;
     Value* value = &replacement;
     if (use.node->is_sink() && !CanBecomeOutput(replacement, *use.node->graph)) {
       const bool is_that_identity = old.ProducedBy("Identity") && old.producer->input(0) == &replacement;
@@ -157,8 +164,7 @@ Change Editor::Commit() {
   KeepAliveOnce(change.added);
   KeepAliveOnce(change.modified);
   KeepAliveOnce(change.released);
-  std::erase_if(change.erased,
-                [&](const Node* node) { return first_new_node_ >= 0 && node->id >= first_new_node_; });
+  std::erase_if(change.erased, [&](const Node* node) { return IsNew(*node); });
   undo_.clear();
   first_new_node_ = -1;
   return change;

@@ -5,6 +5,7 @@
 #include <functional>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "graph/graph.h"
@@ -21,12 +22,30 @@ struct NodeSpec {
   std::string name;
 };
 
+// An input of a node, with the value that it read before it was changed.
+struct FormerInput {
+  Node* node;
+  int index;
+  Value* value;
+};
+
+// An older node that was given another operand or attribute, with the attributes that it had until then.
+struct NodeEdit {
+  Node* node;
+  std::vector<Attribute> former_attributes;
+};
+
 // What a commit did.
 struct Change {
   std::vector<Node*> added;
   std::vector<Node*> modified;  // Older nodes with another input or attribute.
   std::vector<Node*> erased;
   std::vector<Value*> released;  // Values that lost a reader and live on.
+  // In the order of the changes. Until the commit, these tell what the graph was before.
+  std::vector<std::pair<Value*, Value*>> replaced;  // Each value that lost its readers, and to which other.
+  std::vector<NodeEdit> edits;
+  std::vector<FormerInput> former_inputs;
+
   bool empty() const { return added.empty() && modified.empty() && erased.empty(); }
 };
 
@@ -60,6 +79,7 @@ class Editor {
 
   // The nodes added or modified since the last commit.
   const Change& pending() const { return pending_; }
+  bool IsNew(const Node& node) const { return first_new_node_ >= 0 && node.id >= first_new_node_; }
   // Erases the nodes and constants that the edits left unused, and forgets the journal.
   Change Commit();
   void Rollback();
@@ -68,6 +88,7 @@ class Editor {
   class Inliner;
   void Link(Node& node, int index, Value* value);
   void NoteModified(Node& node);
+  void NoteEdit(Node& node);
   void EraseUnused();
 
   Model& model_;

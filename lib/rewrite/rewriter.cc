@@ -79,6 +79,10 @@ bool Rewriter::Apply(const std::string& name, Node& anchor, const std::function<
   if (limits_.skipped_sites.contains(site)) return false;
   Editor editor(model_);
   if (!Build(editor, anchor, build).empty()) return false;
+  if (limits_.approves && !limits_.approves(name, anchor, editor)) {
+    limits_.skipped_sites.insert(std::move(site));
+    return false;
+  }
   const Change change = editor.Commit();
   DetectRunaway(name, anchor, change);
   Record(name, std::move(site), anchor, change);

@@ -33,6 +33,8 @@ struct RewriteLimits {
   std::set<std::string> skipped_sites;
   int64_t max_rewrites = -1;  // Later ones are refused. Replaying with a cap bisects a wrong result.
   uint64_t shuffle_seed = 0;  // Not 0: visit nodes in a seeded random order, to test confluence.
+  // Sees each rewrite between its building and its commit. One that it refuses is skipped at that site.
+  std::function<bool(const std::string& name, const Node& anchor, const Editor& editor)> approves;
 };
 
 class Rewriter {
