@@ -54,11 +54,15 @@ struct Use {
   int index;  // Of the input.
 };
 
+// How a constant is written. In memory it is always dense.
+enum class StoredAs : uint8_t { kDense, kSparseInitializer, kSparseNode };
+
 // A node's output, a graph's input or a constant. Nodes of subgraphs use outer values directly, and a
 // graph's outputs are the inputs of its `sink`, so `uses` lists every reader.
 struct Value {
   int id = 0;
   bool alive = true;
+  StoredAs stored_as = StoredAs::kDense;
   std::string name;  // As in the file, or a hint. The writer makes names unique.
   Type type;         // Inferred from the inputs and constants; for a constant, exact.
   std::vector<Use> uses;
@@ -127,7 +131,7 @@ struct Graph {
   std::vector<Value*> inputs;
   Node* sink = nullptr;  // Its inputs are the graph's outputs. It is in no list of nodes.
   std::vector<OutputDeclaration> output_declarations;
-  // Names that the graph defines in `extras` (sparse initializers): values without producer, of kind kOther.
+  // Names that the graph defines in `extras` (huge sparse initializers): without producer, of kind kOther.
   std::vector<Value*> opaque_values;
   std::vector<Node*> node_pool;  // Unsorted, with erased nodes. See graph/traversal.h.
 
