@@ -2,6 +2,7 @@
 #include "symbolic/expr.h"
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "support/text.h"
@@ -10,7 +11,9 @@
 namespace graphweld {
 namespace {
 
-constexpr int kProofDepth = 4;
+// A proof replaces at most this many atoms by their bounds in a row, and tries this many in all. The choices
+// multiply, so depth alone would allow tens of thousands of tries.
+constexpr int kProofDepth = 4, kProofSteps = 48;
 
 // For b > 0.
 int64_t Floor(int64_t a, int64_t b) { return a / b - (a % b < 0); }
@@ -65,12 +68,12 @@ Expr FloorDivByPositive(const Expr& a, int64_t divisor) {
   return quotient + MakeAtom(Atom::kFloorDiv, remainder, divisor, range);
 }
 
-bool ProveNonNegative(const Expr& value, int depth);
+bool ProveNonNegative(const Expr& value, int depth, int& steps_left);
 
 // Proves rest + coefficient * atom >= 0 by putting a bound of the atom in its place.
-bool ProveByBound(const Expr& rest, int64_t coefficient, const Atom& atom, int depth) {
+bool ProveByBound(const Expr& rest, int64_t coefficient, const Atom& atom, int depth, int& steps_left) {
   const auto holds_at = [&](const Expr& bound) {
-    return ProveNonNegative(rest + bound * coefficient, depth);
+    return ProveNonNegative(rest + bound * coefficient, depth, steps_left);
   };
   const bool is_max = atom.kind == Atom::kMax || (atom.kind == Atom::kBroadcast &&
                                                   atom.left.Range().low > 0 && atom.right.Range().low > 0);
@@ -81,20 +84,27 @@ bool ProveByBound(const Expr& rest, int64_t coefficient, const Atom& atom, int d
   if (atom.kind == Atom::kFloorDiv && atom.right.is_constant() && atom.right.Range().low > 0) {
     // x - d < d floor(x / d) <= x, and an integer above -1 is not negative.
     const Expr multiple = coefficient > 0 ? atom.left - atom.right + 1 : atom.left;
-    return ProveNonNegative(rest * atom.right + multiple * coefficient + atom.right - 1, depth);
+    return ProveNonNegative(rest * atom.right + multiple * coefficient + atom.right - 1, depth, steps_left);
   }
   return false;
 }
 
-bool ProveNonNegative(const Expr& value, int depth) {
+bool HasNegativeSample(const Expr& value) {
+  return std::ranges::any_of(Polynomial::SamplesOf(value),
+                             [](const std::optional<int64_t>& sample) { return sample.value_or(0) < 0; });
+}
+
+bool ProveNonNegative(const Expr& value, int depth, int& steps_left) {
   const Interval range = value.Range();
   if (range.low >= 0) return true;
-  if (range.high < 0 || depth == 0) return false;
+  if (range.high < 0 || depth == 0 || HasNegativeSample(value)) return false;
   for (const Summand& term : Polynomial::TermsOf(value)) {
-    if (term.factors.empty()) continue;
+    if (term.factors.empty() || (term.factors.size() == 1 && term.factors[0]->kind < Atom::kFloorDiv))
+      continue;
+    if (--steps_left < 0) return false;
     const Expr rest = value - Polynomial::Make({term});
     if (term.factors.size() == 1) {
-      if (ProveByBound(rest, term.coefficient, *term.factors[0], depth - 1)) return true;
+      if (ProveByBound(rest, term.coefficient, *term.factors[0], depth - 1, steps_left)) return true;
     } else if (term.coefficient > 0 && std::ranges::all_of(term.factors, [](const AtomPointer& atom) {
                  return atom->range.low > 0;
                })) {
@@ -202,7 +212,14 @@ Expr Unify(const Expr& a, const Expr& b) {
 
 bool ProvenLessEqual(const Expr& a, const Expr& b) {
   if (a.is_constant() && b.is_constant()) return *a.constant() <= *b.constant();
-  return a.Range().high <= b.Range().low || ProveNonNegative(b - a, kProofDepth);
+  if (a.Range().high <= b.Range().low) return true;
+  const auto is_above = [](const std::optional<int64_t>& x, const std::optional<int64_t>& y) {
+    return x && y && *x > *y;
+  };
+  if (!std::ranges::equal(Polynomial::SamplesOf(a), Polynomial::SamplesOf(b), std::not_fn(is_above)))
+    return false;
+  int steps_left = kProofSteps;
+  return ProveNonNegative(b - a, kProofDepth, steps_left);
 }
 
 Shape ToShape(std::span<const int64_t> dims) { return Shape(dims.begin(), dims.end()); }

@@ -73,6 +73,7 @@ std::strong_ordering OrderAtoms(const AtomPointer& a, const AtomPointer& b) {
 Expr Polynomial::Make(std::vector<Summand> terms) {
   std::ranges::sort(terms, [](const Summand& a, const Summand& b) { return OrderFactors(a, b) < 0; });
   Polynomial result;
+  result.terms.reserve(terms.size());
   for (Summand& term : terms) {
     if (result.terms.empty() || OrderFactors(result.terms.back(), term) != 0) {
       result.terms.push_back(std::move(term));
@@ -99,6 +100,7 @@ Expr Polynomial::Make(std::vector<Summand> terms) {
     result.range = Add(result.range, range);
   }
   if (result.weight > kMaxWeight) return Expr::Unknown(result.range);
+  result.samples = SampleSum(result.terms);
   Expr expression;
   expression.polynomial_ = std::make_shared<const Polynomial>(std::move(result));
   return expression;
@@ -106,6 +108,7 @@ Expr Polynomial::Make(std::vector<Summand> terms) {
 
 Expr Polynomial::Make(Atom atom) {
   if (atom.range.low == atom.range.high) return atom.range.low;
+  atom.samples = SampleAtom(atom);
   return Make({Summand{1, {std::make_shared<const Atom>(std::move(atom))}}});
 }
 
@@ -180,6 +183,8 @@ Expr operator+(const Expr& a, const Expr& b) {
     int64_t sum = 0;
     return __builtin_add_overflow(*a.constant(), *b.constant(), &sum) ? Expr::Unknown(kEverything) : sum;
   }
+  if (a == 0) return b;
+  if (b == 0) return a;
   std::vector<Summand> terms = Polynomial::TermsOf(a);
   for (Summand& term : Polynomial::TermsOf(b)) terms.push_back(std::move(term));
   return Polynomial::Make(std::move(terms));

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "symbolic/expr.h"
+#include "symbolic/samples.h"
 
 namespace graphweld {
 
@@ -18,6 +19,7 @@ struct Atom {
   Expr left, right;  // The operands, from kFloorDiv on.
   std::string name;  // Of a symbol.
   int64_t id = 0;    // Of an unknown.
+  Samples samples;   // Set by Polynomial::Make.
 };
 using AtomPointer = std::shared_ptr<const Atom>;
 
@@ -29,6 +31,7 @@ struct Summand {
 struct Polynomial {
   std::vector<Summand> terms;  // Sorted, the constant term last; no coefficient is zero.
   Interval range;
+  Samples samples;
   uint64_t hash = 0;
   int weight = 0;              // Atoms, nested ones included.
   int64_t newest_unknown = 0;  // Its id; 0 without any.
@@ -41,6 +44,10 @@ struct Polynomial {
   }
   static int64_t NewestUnknownOf(const Expr& expression) {
     return expression.polynomial_ ? expression.polynomial_->newest_unknown : 0;
+  }
+  static Samples SamplesOf(const Expr& expression) {
+    const int64_t constant = expression.constant_;
+    return expression.polynomial_ ? expression.polynomial_->samples : Samples{constant, constant, constant};
   }
   // The atom, when the expression is nothing else and is of this kind.
   static const Atom* AsAtom(const Expr& expression, Atom::Kind kind);
