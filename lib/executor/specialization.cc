@@ -6,7 +6,9 @@
 #include "executor/decomposition.h"
 #include "executor/dense/dead_rows.h"
 #include "graph/editor.h"
+#include "graph/inlining.h"
 #include "graph/traversal.h"
+#include "ops/folding.h"
 #include "ops/inference.h"
 #include "ops/interpreter.h"
 #include "ops/operator.h"
@@ -33,14 +35,6 @@ Type TypeFor(const Datum& datum, Type known) {
 
 void ReplaceByConstant(Editor& editor, Value& value, Tensor tensor) {
   editor.ReplaceAllUses(value, *editor.AddConstant(std::move(tensor), value.name));
-}
-
-// The value of a tensor whose elements inference has worked out.
-Tensor InferredValue(const Type& type) {
-  const std::optional<Dims> dims = type.StaticDims();
-  if (!dims || !type.elements) return {};
-  const std::optional<std::vector<int64_t>> elements = ToConstants(*type.elements);
-  return elements ? Tensor::FromInts(type.element, *dims, *elements) : Tensor();
 }
 
 bool IsWorthFolding(const Node& node) {
@@ -86,9 +80,7 @@ class Folder {
  private:
   void Visit(Node& node) {
     if (const Function* function = model_.FindFunction(node)) {
-      std::vector<Attribute> attributes = node.attributes;
-      std::ranges::copy(function->attribute_defaults, std::back_inserter(attributes));
-      return Expand(node, *function->body, node.inputs, attributes);
+      return Expand(node, *function->body, node.inputs, AttributesOfCall(node, *function));
     }
     if (node.Is("If") && node.input(0)->is_constant()) {
       const Tensor& condition = node.input(0)->constant;
@@ -98,11 +90,10 @@ class Folder {
     InferNode(node);
     std::vector<Tensor> values;
     for (const Value* output : node.outputs)
-      values.push_back(output ? InferredValue(output->type) : Tensor());
+      values.push_back(output && output->type.elements ? ValueFromType(output->type) : Tensor());
     if (!(values.size() == 1 && values[0]) && IsWorthFolding(node) && MissingKernel(model_, node).empty()) {
-      std::vector<Datum> operands;
-      for (const Value* input : node.inputs) operands.push_back(input ? input->constant : Tensor());
-      std::ranges::transform(EvaluateNode(model_, node, operands), values.begin(), &Datum::tensor);
+      if (const auto results = EvaluateIfKnown(model_, node))
+        std::ranges::transform(*results, values.begin(), &Datum::tensor);
     }
     for (size_t i = 0; i < values.size(); ++i) {
       if (values[i] && node.outputs[i]) ReplaceByConstant(editor_, *node.outputs[i], std::move(values[i]));
@@ -113,16 +104,11 @@ class Folder {
   void Expand(Node& node, const Graph& body, std::span<Value* const> arguments,
               std::span<const Attribute> attributes) {
     const std::vector<Node*> originals = SortedNodes(body);
-    const std::vector<Value*> results = editor_.Inline(body, model_.graph(), arguments, attributes);
+    ReplaceByBody(editor_, node, body, arguments, attributes);
     std::vector<Node*> copies;
     std::ranges::copy_if(editor_.pending().added, std::back_inserter(copies),
                          [&](const Node* copy) { return copy->graph == node.graph; });
-    for (size_t i = 0; i < copies.size(); ++i) copies[i]->absorbed = {originals[i]->id};
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (!node.outputs[i] || node.outputs[i]->uses.empty()) continue;
-      Require(i < results.size() && results[i], "its body does not compute output ", i);
-      editor_.ReplaceAllUses(*node.outputs[i], *results[i]);
-    }
+    for (size_t i = 0; i < originals.size(); ++i) copies[i]->absorbed = {originals[i]->id};
     // Identities in front of the graph's outputs may have been added too.
     const std::vector<Node*> added = editor_.Commit().added;
     std::copy_if(added.rbegin(), added.rend(), std::back_inserter(pending_),

@@ -16,6 +16,17 @@ void KeepAliveOnce(std::vector<T*>& items) {
   items.erase(std::unique(items.begin(), items.end()), items.end());
 }
 
+// Whether the other outputs of a value's producer are unused. The search starts beside the value. From the
+// front, the outputs of a wide Split would take quadratic time to lose theirs one by one.
+bool AreSiblingsUnused(const Value& released) {
+  const std::vector<Value*>& outputs = released.producer->outputs;
+  for (size_t step = 1; step < outputs.size(); ++step) {
+    const Value* other = outputs[(released.output_index + step) % outputs.size()];
+    if (other && !other->uses.empty()) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 bool CanBecomeOutput(const Value& value, const Graph& graph) {
@@ -152,7 +163,7 @@ void Editor::EraseUnused() {
     if (value->is_constant()) {
       value->alive = false;
       value->constant = {};
-    } else if (value->producer && IsUnused(*value->producer)) {
+    } else if (value->producer && AreSiblingsUnused(*value)) {
       Erase(*value->producer);
     }
   }

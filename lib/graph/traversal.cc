@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <unordered_set>
 
 #include "support/error.h"
@@ -10,16 +11,125 @@
 namespace graphweld {
 namespace {
 
-// Visits the inputs of a graph's nodes and its outputs, at any depth.
+// Visits what a graph's nodes and its outputs read from other graphs, constants too, at any depth.
 template <typename Visit>
-void ForEachRead(const Graph& graph, const Visit& visit) {
+void ForEachOuterRead(const Graph& graph, const Visit& visit) {
+  const auto read = [&](Value* value) {
+    if (value && value->graph != &graph) visit(*value);
+  };
   for (const Node* node : graph.node_pool) {
     if (!node->alive) continue;
-    for (Value* input : node->inputs) visit(input);
-    for (const Graph* body : node->Subgraphs()) ForEachRead(*body, visit);
+    std::ranges::for_each(node->inputs, read);
+    for (const Graph* body : node->Subgraphs()) ForEachOuterRead(*body, visit);
   }
-  for (Value* output : graph.outputs()) visit(output);
+  std::ranges::for_each(graph.outputs(), read);
 }
+
+// The node of `graph` that is `reader` or holds it in a subgraph; null if there is none.
+const Node* HolderIn(const Graph& graph, const Node* reader) {
+  while (reader && reader->graph != &graph) reader = reader->graph->owner;
+  return reader;
+}
+
+// A depth-first search from each node in stored order, which is the order of the ids.
+class Sorter {
+ public:
+  explicit Sorter(const Graph& graph) : graph_(graph), pool_(graph.node_pool), first_id_(pool_.front()->id) {
+    // A small subgraph that was edited late spans the ids of the whole model.
+    const size_t span = pool_.back()->id - first_id_ + 1;
+    is_sparse_ = span > kMaxIdsPerNode * pool_.size();
+    marks_.resize(is_sparse_ ? pool_.size() : span, kUnseen);
+    sorted_.reserve(pool_.size());
+  }
+
+  std::vector<Node*> Run() && {
+    for (Node* root : pool_) {
+      if (!root->alive || MarkOf(*root) == kDone) continue;
+      IsReady(*root) ? Finish(*root) : Search(*root);
+    }
+    return std::move(sorted_);
+  }
+
+ private:
+  static constexpr size_t kMaxIdsPerNode = 256;
+  enum Mark : uint8_t { kUnseen, kOpen, kDone };
+  struct Frame {
+    Node* node;
+    std::vector<Value*> captures;
+    size_t next = 0;
+  };
+
+  Mark& MarkOf(const Node& node) {
+    return marks_[is_sparse_ ? std::ranges::lower_bound(pool_, node.id, {}, &Node::id) - pool_.begin()
+                             : node.id - first_id_];
+  }
+
+  bool IsComputedHere(const Value* value) const {
+    return value && value->producer && value->graph == &graph_;
+  }
+
+  // Most nodes follow their producers already.
+  bool IsReady(const Node& root) {
+    const auto is_done = [&](const Value* read) {
+      return !IsComputedHere(read) || MarkOf(*read->producer) == kDone;
+    };
+    return std::ranges::all_of(root.inputs, is_done) && (root.Subgraphs().empty() || !CapturesAhead(root));
+  }
+
+  // Whether a subgraph reads the result of a node that is not stored before its owner. This follows the uses
+  // of this graph's values, since a walk of the subgraphs would be repeated at each level of nesting.
+  bool CapturesAhead(const Node& owner) {
+    if (!capturing_ahead_) {
+      capturing_ahead_.emplace();
+      for (const Node* node : pool_) {
+        for (const Value* output : node->outputs) {
+          if (!output) continue;
+          for (const Use& use : output->uses) {
+            const Node* holder = use.node->graph == &graph_ ? nullptr : HolderIn(graph_, use.node);
+            if (holder && holder->id <= node->id) capturing_ahead_->insert(holder);
+          }
+        }
+      }
+    }
+    return capturing_ahead_->contains(&owner);
+  }
+
+  void Finish(Node& node) {
+    MarkOf(node) = kDone;
+    sorted_.push_back(&node);
+  }
+
+  void Enter(Node& node) {
+    Mark& mark = MarkOf(node);
+    if (mark == kOpen) Fail(ErrorKind::kInput, "the graph has a cycle through the node ", node.Label());
+    if (mark == kDone) return;
+    mark = kOpen;
+    stack_.push_back({&node, Captures(node)});
+  }
+
+  void Search(Node& root) {
+    for (Enter(root); !stack_.empty();) {
+      Frame& frame = stack_.back();
+      const size_t index = frame.next++, inputs = frame.node->inputs.size();
+      if (index == inputs + frame.captures.size()) {
+        Finish(*frame.node);
+        stack_.pop_back();
+        continue;
+      }
+      const Value* read = index < inputs ? frame.node->inputs[index] : frame.captures[index - inputs];
+      if (IsComputedHere(read)) Enter(*read->producer);
+    }
+  }
+
+  const Graph& graph_;
+  const std::vector<Node*>& pool_;
+  int first_id_;
+  bool is_sparse_ = false;
+  std::vector<Mark> marks_;  // By id; by position in the pool where the ids are sparse.
+  std::vector<Node*> sorted_;
+  std::vector<Frame> stack_;
+  std::optional<std::unordered_set<const Node*>> capturing_ahead_;
+};
 
 void AppendAllNodes(const Graph& graph, std::vector<Node*>& nodes) {
   for (Node* node : SortedNodes(graph)) {
@@ -65,53 +175,7 @@ void CheckReads(const Node& node) {
 }  // namespace
 
 std::vector<Node*> SortedNodes(const Graph& graph) {
-  if (graph.node_pool.empty()) return {};
-  enum Mark : char { kUnseen, kOpen, kDone };
-  struct Frame {
-    Node* node;
-    std::vector<Value*> captures;
-    size_t next = 0;
-  };
-  const Node *first = graph.node_pool.front(), *last = graph.node_pool.back();
-  std::vector<Mark> marks(last->id - first->id + 1, kUnseen);
-  std::vector<Node*> sorted;
-  std::vector<Frame> stack;
-  const auto enter = [&](Node* node) {
-    Mark& mark = marks[node->id - first->id];
-    if (mark == kOpen) Fail(ErrorKind::kInput, "the graph has a cycle through the node ", node->Label());
-    if (mark == kDone) return;
-    mark = kOpen;
-    stack.push_back({node, Captures(*node)});
-  };
-  const auto is_ready = [&](const Value* read) {
-    return !read || !read->producer || read->graph != &graph ||
-           marks[read->producer->id - first->id] == kDone;
-  };
-  sorted.reserve(graph.node_pool.size());
-  for (Node* root : graph.node_pool) {
-    if (!root->alive) continue;
-    // Most nodes follow their producers already.
-    if (marks[root->id - first->id] == kUnseen && std::ranges::all_of(root->inputs, is_ready) &&
-        root->Subgraphs().empty()) {
-      marks[root->id - first->id] = kDone;
-      sorted.push_back(root);
-      continue;
-    }
-    enter(root);
-    while (!stack.empty()) {
-      Frame& frame = stack.back();
-      const size_t index = frame.next++, inputs = frame.node->inputs.size();
-      if (index == inputs + frame.captures.size()) {
-        marks[frame.node->id - first->id] = kDone;
-        sorted.push_back(frame.node);
-        stack.pop_back();
-        continue;
-      }
-      const Value* read = index < inputs ? frame.node->inputs[index] : frame.captures[index - inputs];
-      if (read && read->producer && read->graph == &graph) enter(read->producer);
-    }
-  }
-  return sorted;
+  return graph.node_pool.empty() ? std::vector<Node*>() : Sorter(graph).Run();
 }
 
 std::vector<Node*> AllNodes(const Graph& graph) {
@@ -134,9 +198,9 @@ std::vector<Value*> Captures(const Node& node) {
   std::vector<Value*> captures;
   std::unordered_set<int> seen;
   for (const Graph* body : node.Subgraphs()) {
-    ForEachRead(*body, [&](Value* value) {
-      const bool outside = value && (!value->graph || !Encloses(*body, *value->graph));
-      if (outside && seen.insert(value->id).second) captures.push_back(value);
+    ForEachOuterRead(*body, [&](Value& value) {
+      const bool outside = !value.graph || !Encloses(*body, *value.graph);
+      if (outside && seen.insert(value.id).second) captures.push_back(&value);
     });
   }
   return captures;

@@ -30,8 +30,15 @@ std::optional<Dims> Type::StaticDims() const {
 }
 
 std::optional<int64_t> Type::StaticSize() const {
-  if (!is_tensor() || !shape || !std::ranges::all_of(*shape, &Expr::is_constant)) return std::nullopt;
-  return Product(*shape).constant();
+  if (!is_tensor() || !shape) return std::nullopt;
+  int64_t size = 1;
+  bool overflows = false;
+  for (const Expr& dim : *shape) {
+    const std::optional<int64_t> length = dim.constant();
+    if (!length) return std::nullopt;
+    overflows = __builtin_mul_overflow(size, *length, &size) || (overflows && *length != 0);
+  }
+  return overflows ? std::nullopt : std::optional(size);
 }
 
 std::string Type::ToString() const {

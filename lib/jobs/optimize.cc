@@ -7,6 +7,7 @@
 
 #include "formats/model_file.h"
 #include "jobs/measure.h"
+#include "ops/flow/loop_limits.h"
 #include "report/html/page.h"
 #include "report/rewrites.h"
 #include "report/roofline.h"
@@ -23,9 +24,12 @@ std::optional<double> Cost(const Model& model, const NamedShapes& shapes,
                            std::optional<double> (*estimate)(const Model&),
                            std::optional<GraphFigures>& figures) {
   figures = CountFigures(model);
-  const Model shaped = ForCosting(model, shapes);
-  AddCosts(shaped, *figures);
-  return estimate(shaped);
+  std::optional<double> seconds;
+  AtShapes(model, shapes, [&](const Model& shaped) {
+    AddCosts(shaped, *figures);
+    seconds = estimate(shaped);
+  });
+  return seconds;
 }
 
 // A rewrite may avoid an overflow. Relaxed ones may also approximate, and avoid a NaN.
@@ -79,6 +83,7 @@ std::string ReportPathFor(const std::string& output) {
 }
 
 OptimizeOutcome Optimize(const OptimizeSettings& settings) {
+  const LoopBudget loop_budget;
   Progress progress(settings.report.quiet);
   const auto show = [&](const std::string& activity) { progress.Show(activity); };
   const Pipeline pipeline = MakePipeline(settings.pipeline);

@@ -1,11 +1,13 @@
 #include "jobs/verify.h"
 
 #include "formats/model_file.h"
+#include "ops/flow/loop_limits.h"
 #include "report/terminal.h"
 
 namespace graphweld {
 
 Report VerifyFiles(const VerifySettings& settings) {
+  const LoopBudget loop_budget;
   Progress progress(settings.quiet);
   progress.Show("loading");
   const Model expected = LoadModel(settings.expected), actual = LoadModel(settings.actual);

@@ -11,11 +11,11 @@ namespace graphweld {
 namespace {
 
 constexpr size_t kMaxFunctions = 10'000;
-constexpr int64_t kMaxExpandedNodes = 4'000'000;
 
 struct Expansion {
   int depth = 0;
-  int64_t nodes = 0;  // That calls bring in.
+  int64_t own_nodes = 0;     // With those of its subgraphs.
+  int64_t called_nodes = 0;  // That its calls bring in.
 };
 
 class Expander {
@@ -27,15 +27,16 @@ class Expander {
     RequireDepth(depth);
     Expansion total;
     for (const Node* node : AllNodes(graph)) {
+      ++total.own_nodes;
       const Function* function = model_.FindFunction(*node);
       if (!function) continue;
       const auto [known, is_new] = known_.try_emplace(function);
       if (is_new) known->second = Of(*function->body, depth + 1);
       Require(known->second.has_value(), "the function ", function->name, " calls itself");
       total.depth = std::max(total.depth, known->second->depth + 1);
-      total.nodes += known->second->nodes + std::ssize(function->body->node_pool);
-      if (total.nodes > kMaxExpandedNodes) {
-        Fail(ErrorKind::kLimit, "calls of functions expand to more than ", kMaxExpandedNodes, " operators");
+      total.called_nodes += known->second->own_nodes + known->second->called_nodes;
+      if (total.called_nodes > kMaxCalledNodes) {
+        Fail(ErrorKind::kLimit, "calls of functions expand to more than ", kMaxCalledNodes, " operators");
       }
     }
     RequireDepth(total.depth);

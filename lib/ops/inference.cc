@@ -1,6 +1,7 @@
 #include "ops/inference.h"
 
 #include <algorithm>
+#include <set>
 
 #include "graph/traversal.h"
 #include "ops/calls.h"
@@ -13,17 +14,6 @@ namespace graphweld {
 namespace {
 
 Type WithoutShape(const Type& declared) { return {.kind = declared.kind, .element = declared.element}; }
-
-// Forgets what was known: the graph's inputs may have other types than before.
-void InferGraph(const Graph& graph) {
-  for (Value* value : graph.opaque_values) value->type = {.kind = TypeKind::kOther};
-  for (Node* node : SortedNodes(graph)) {
-    for (Value* output : node->outputs) {
-      if (output) output->type = {};
-    }
-    TryInferNode(*node);
-  }
-}
 
 void InferSubgraphsAlone(const Node& node) {
   for (Graph* body : node.Subgraphs()) {
@@ -76,16 +66,20 @@ void KeepEarlier(std::optional<Shape>& inferred, const std::optional<Shape>& ear
   }
 }
 
+struct ExprOrder {
+  bool operator()(const Expr& a, const Expr& b) const { return Expr::Order(a, b) < 0; }
+};
+using ExprSet = std::set<Expr, ExprOrder>;
+
 // A cache starts empty. It shows as an input that is only moved about before it is concatenated.
-std::vector<Expr> CacheLengths(const Model& model) {
-  std::vector<Expr> lengths;
+ExprSet CacheLengths(const Model& model) {
+  ExprSet lengths;
   std::vector<bool> moved_input(model.value_count());
   for (const Value* input : model.graph().inputs) moved_input[input->id] = true;
   const auto note = [&](const Value* value, int64_t axis) {
     if (!value || !moved_input[value->id] || axis < -value->type.rank() || axis >= value->type.rank()) return;
     const Expr& length = value->type.dim(axis);
-    if (!length.is_constant() && std::ranges::find(lengths, length) == lengths.end())
-      lengths.push_back(length);
+    if (!length.is_constant()) lengths.insert(length);
   };
   for (const Node* node : AllNodes(model.graph())) {
     if (node->Is("Concat")) {
@@ -200,6 +194,16 @@ bool TryInferNode(Node& node) {
   }
 }
 
+void InferGraph(const Graph& graph) {
+  for (Value* value : graph.opaque_values) value->type = {.kind = TypeKind::kOther};
+  for (Node* node : SortedNodes(graph)) {
+    for (Value* output : node->outputs) {
+      if (output) output->type = {};
+    }
+    TryInferNode(*node);
+  }
+}
+
 void InferModel(Model& model) {
   for (Value* input : model.graph().inputs) {
     input->type = input->declared;
@@ -208,9 +212,8 @@ void InferModel(Model& model) {
   const bool dynamic = BoundInputs(model, 1, [](const Expr&) { return true; });
   InferGraph(model.graph());
   if (!dynamic) return;
-  const std::vector<Expr> lengths = CacheLengths(model);
-  if (BoundInputs(model, 0,
-                  [&](const Expr& dim) { return std::ranges::find(lengths, dim) != lengths.end(); })) {
+  const ExprSet lengths = CacheLengths(model);
+  if (BoundInputs(model, 0, [&](const Expr& dim) { return lengths.contains(dim); })) {
     InferGraph(model.graph());
   }
 }

@@ -17,6 +17,9 @@ bool InferNode(Node& node);
 // The same, but a node that cannot run keeps what was known.
 bool TryInferNode(Node& node);
 
+// Infers a graph from the types that its inputs have now, and forgets what was known of its other values.
+void InferGraph(const Graph& graph);
+
 // Infers every value. A node that cannot run gets unknown outputs: it may lie in a branch that is never
 // taken. A symbolic input dimension is taken to be at least 1, unless it is the axis along which the input is
 // concatenated or is a cache's length, as those start empty.

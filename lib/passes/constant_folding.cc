@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ops/folding.h"
 #include "ops/interpreter.h"
 #include "ops/operator.h"
 #include "passes/passes.h"
@@ -36,14 +37,6 @@ bool IsFoldable(const Node& node) {
   return IsDeterministic(node) && !HasTrait(node, kQuantization) && node.Subgraphs().empty() &&
          std::ranges::all_of(node.inputs, is_plain) && std::ranges::all_of(node.outputs, is_plain) &&
          CountFlops(node).value_or(0) <= kMaxFlops;
-}
-
-// The value of a tensor whose type tells it: all its elements are known, or it has none.
-Tensor ValueFromType(const Type& type) {
-  if (!type.elements && type.StaticSize() != 0) return {};
-  const std::optional<Dims> dims = type.StaticDims();
-  const auto values = type.elements ? ToConstants(*type.elements) : Dims();
-  return dims && values && IsPlain(type.element) ? Tensor::FromInts(type.element, *dims, *values) : Tensor();
 }
 
 class Folder {

@@ -1,10 +1,40 @@
 #include "passes/inlining.h"
 
+#include <algorithm>
+#include <climits>
+
+#include "graph/inlining.h"
+#include "graph/traversal.h"
+#include "ops/calls.h"
 #include "ops/inference.h"
 #include "ops/schema.h"
+#include "passes/passes.h"
 #include "support/text.h"
 
 namespace graphweld {
+namespace {
+
+// By default protobuf reads 100 levels of messages. Each subgraph takes three, and a type at the bottom a
+// few.
+constexpr int kMaxPortableNesting = 30;
+
+// The graphs around `graph`, up to the main graph or a function's body.
+int NestingOf(const Graph& graph) { return graph.parent() ? 1 + NestingOf(*graph.parent()) : 0; }
+
+bool CanInline(const Model& model, const Node& call, const Function& function) {
+  const int room = model.portable ? std::max(kMaxPortableNesting - NestingOf(*call.graph), 0) : INT_MAX;
+  return std::ranges::none_of(AllNodes(*function.body), [&](const Node* node) {
+    return HidesGraphs(*node) || (!node->Subgraphs().empty() && NestingOf(*node->graph) >= room);
+  });
+}
+
+}  // namespace
+
+bool HidesGraphs(const Node& node) {
+  return !node.is_standard() && std::ranges::any_of(node.attributes, [](const Attribute& attribute) {
+    return std::holds_alternative<OpaqueAttribute>(attribute.value);
+  });
+}
 
 bool IsSameAtOpsets(std::string_view op, int a, int b) { return FindSchema(op, a) == FindSchema(op, b); }
 
@@ -30,6 +60,25 @@ std::vector<Value*> InlineBody(Builder& builder, const Graph& body, const Node& 
     if (node->graph == at.graph) TryInferNode(*node);
   }
   return outputs;
+}
+
+void InlineFunctions(const PassContext& context) {
+  Model& model = context.model();
+  if (model.functions.empty()) return;
+  // Loading has counted what the calls bring in, but not the copies of graphs that are passed as attributes.
+  const int64_t most_nodes = model.node_count() + 2 * kMaxCalledNodes;
+  context.rewriter.ForEachNode([&](Node& call) {
+    const Function* function = model.FindFunction(call);
+    if (!function || model.node_count() > most_nodes || !CanInline(model, call, *function)) return;
+    const bool inlined = context.rewriter.Apply(context.name, call, [&](Builder& builder) {
+      const std::string prefix = (call.name.empty() ? call.op : call.name) + "/";
+      builder.ReplaceNode(call, InlineBody(builder, *function->body, call, call.inputs,
+                                           AttributesOfCall(call, *function), prefix));
+    });
+    for (const OpsetImport& opset : function->opsets) {
+      if (inlined && model.OpsetOf(opset.domain) == 0) model.opsets.push_back(opset);
+    }
+  });
 }
 
 }  // namespace graphweld

@@ -1,4 +1,4 @@
-// What inlining a function, a branch and a loop's body have in common.
+// What inlining a function, a branch and a loop's body have in common: graph/inlining.h, with checks.
 #pragma once
 
 #include <span>
@@ -12,6 +12,9 @@ namespace graphweld {
 std::vector<Value*> InlineBody(Builder& builder, const Graph& body, const Node& at,
                                std::span<Value* const> arguments, std::span<const Attribute> attributes = {},
                                const std::string& name_prefix = "");
+
+// Whether the node has an attribute that is kept as bytes, and may hold graphs whose references are not seen.
+bool HidesGraphs(const Node& node);
 
 // Whether a default-domain operator has one definition at both opsets.
 bool IsSameAtOpsets(std::string_view op, int a, int b);

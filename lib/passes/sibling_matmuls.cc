@@ -2,8 +2,8 @@
 // gate and value, read their input once.
 #include <algorithm>
 #include <map>
-#include <set>
 #include <tuple>
+#include <unordered_map>
 
 #include "ops/op.h"
 #include "passes/passes.h"
@@ -60,7 +60,17 @@ std::optional<Projection> AsProjection(const Node& node) {
   return projection;
 }
 
-bool IsDearToSplit(const Type& input, const std::vector<Projection>& projections) {
+// Each list is in the order of the ids.
+std::map<Kind, std::vector<const Node*>> ProductsByKind(const Value& input) {
+  std::map<Kind, std::vector<const Node*>> products;
+  for (const Use& use : input.uses) {
+    if (use.index == 0 && AsProjection(*use.node)) products[KindOf(*use.node)].push_back(use.node);
+  }
+  for (auto& [kind, nodes] : products) std::ranges::sort(nodes, {}, &Node::id);
+  return products;
+}
+
+bool SplitCostsTooMuch(const Type& input, const std::vector<Projection>& projections) {
   Expr bytes = 0;
   for (const Projection& projection : projections) bytes = bytes + projection.columns * SizeOf(input.element);
   return ProvenLess(kMaxSplitBytes, bytes * Product(std::span(*input.shape).first(input.rank() - 1)));
@@ -95,18 +105,23 @@ void Merge(Builder& builder, const Node& first, const std::vector<Projection>& p
 
 void MergeSiblingMatMuls(const PassContext& context) {
   if (context.loaded_weight_bytes > kMaxWeightBytes) return;
-  std::set<std::pair<int, Kind>> tried;
+  // The readers of an input are sorted into kinds once, however many graphs they lie in.
+  std::unordered_map<int, std::map<Kind, std::vector<const Node*>>> untried;  // By the input's id.
   context.rewriter.ForEachNode([&](Node& node) {
-    if (!AsProjection(node) || !tried.emplace(node.input(0)->id, KindOf(node)).second) return;
-    std::map<int, Projection> by_id;
-    for (const Use& use : node.input(0)->uses) {
-      const std::optional<Projection> sibling = use.index == 0 ? AsProjection(*use.node) : std::nullopt;
-      if (sibling && KindOf(*use.node) == KindOf(node)) by_id.emplace(use.node->id, *sibling);
-    }
+    if (!AsProjection(node)) return;
+    const Value& input = *node.input(0);
+    const auto [kinds, is_new] = untried.try_emplace(input.id);
+    if (is_new) kinds->second = ProductsByKind(input);
+    const auto siblings = kinds->second.extract(KindOf(node));
+    if (!siblings) return;
     std::vector<Projection> projections;
-    for (const auto& [id, projection] : by_id) projections.push_back(projection);
+    for (const Node* sibling : siblings.mapped()) {
+      const bool still_reads = sibling->alive && sibling->input(0) == &input;
+      if (const auto projection = still_reads ? AsProjection(*sibling) : std::nullopt)
+        projections.push_back(*projection);
+    }
     if (projections.size() < 2) return;
-    if (context.model().portable && IsDearToSplit(node.input(0)->type, projections)) return;
+    if (context.model().portable && SplitCostsTooMuch(node.input(0)->type, projections)) return;
     context.rewriter.Apply(context.name, node, [&](Builder& builder) { Merge(builder, node, projections); });
   });
 }

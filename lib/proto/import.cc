@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -87,7 +88,8 @@ class Importer {
     if (std::ssize(scopes_) > kMaxGraphDepth) {
       Fail(ErrorKind::kLimit, "subgraphs nest more than ", kMaxGraphDepth, " deep");
     }
-    scopes_.emplace_back().reserve(proto.node_size() + proto.initializer_size() + proto.input_size());
+    scopes_.emplace_back(&scope_memory_)
+        .reserve(proto.node_size() + proto.initializer_size() + proto.input_size());
     ImportInputsAndInitializers(proto, graph);
     ImportSparseInitializers(proto, graph);
     ImportNodes(*proto.mutable_node(), *proto.mutable_value_info(), graph);
@@ -112,7 +114,7 @@ class Importer {
     Function function{DomainOf(proto.domain()), proto.name(), proto.overload(), &model_.NewGraph()};
     function.attribute_names.assign(proto.attribute().begin(), proto.attribute().end());
     function.opsets = own_opsets_;
-    scopes_.emplace_back();
+    scopes_.emplace_back(&scope_memory_);
     for (onnx::AttributeProto& attribute : *proto.mutable_attribute_proto()) {
       function.attribute_defaults.push_back(ImportAttribute(attribute));
     }
@@ -137,7 +139,7 @@ class Importer {
   void SettleNodeNames() { node_names_.Settle(); }
 
  private:
-  using Scope = std::unordered_map<std::string_view, Value*>;
+  using Scope = std::pmr::unordered_map<std::string_view, Value*>;
 
   Value& Define(Value& value) {
     Require(scopes_.back().emplace(value.name, &value).second, "the tensor '", value.name,
@@ -334,6 +336,7 @@ class Importer {
   Model& model_;
   ModelMessage& message_;
   std::vector<OpsetImport> own_opsets_;
+  std::pmr::monotonic_buffer_resource scope_memory_;
   std::vector<Scope> scopes_;
   NameTable node_names_;
 };

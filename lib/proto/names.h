@@ -1,6 +1,7 @@
 // Keeping names distinct.
 #pragma once
 
+#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -18,7 +19,8 @@ class NameTable {
   void Settle();
 
  private:
-  std::unordered_map<std::string, int> taken_;  // With the last suffix that was tried on each.
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::unordered_map<std::string, int> taken_{&memory_};  // With the last suffix that was tried on each.
   std::vector<std::string*> refused_;
 };
 

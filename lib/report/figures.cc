@@ -1,14 +1,14 @@
 #include "report/figures.h"
 
 #include <algorithm>
-#include <unordered_map>
 #include <vector>
 
-#include "graph/editor.h"
+#include "graph/saved_types.h"
 #include "graph/traversal.h"
+#include "ops/folding.h"
 #include "ops/inference.h"
-#include "ops/interpreter.h"
 #include "ops/operator.h"
+#include "passes/pipeline.h"
 #include "report/work.h"
 #include "support/integers.h"
 
@@ -17,7 +17,7 @@ namespace {
 
 using Histogram = std::map<std::string, int64_t>;
 
-constexpr int64_t kMaxExpandedNodes = 1'000'000;
+constexpr int64_t kMaxInlinedForCosts = 1'000'000;
 
 // Each function's body is counted once, however often it is called.
 void CountOperators(const Model& model, const Graph& graph, std::map<int, Histogram>& bodies,
@@ -37,7 +37,7 @@ void CountOperators(const Model& model, const Graph& graph, std::map<int, Histog
 
 // Inference follows sizes through integers only, but exporters compute some, such as "same" padding, in
 // floats.
-void EvaluateSizes(Model& model) {
+void EvaluateSizes(const Model& model) {
   const auto is_small = [](const Value* value) {
     return !value || value->type.StaticSize().value_or(INT64_MAX) <= kMaxTrackedElements;
   };
@@ -46,18 +46,13 @@ void EvaluateSizes(Model& model) {
     if (learned) TryInferNode(*node);
     Value* result = node->output();
     if (node->outputs.size() != 1 || !result || !is_small(result) ||
-        !std::ranges::all_of(node->inputs, is_small) || !node->Subgraphs().empty() ||
-        !IsDeterministic(*node) || (result->type.elements && ToConstants(*result->type.elements))) {
+        !std::ranges::all_of(node->inputs, is_small) || ValueFromType(result->type)) {
       continue;
     }
-    std::vector<Datum> operands;
-    for (int i = 0; i < std::ssize(node->inputs); ++i) {
-      if (Tensor known = Op(*node).Known(i); known || !node->inputs[i])
-        operands.emplace_back(std::move(known));
-    }
-    if (operands.size() < node->inputs.size()) continue;
     try {
-      result->constant = EvaluateNode(model, *node, operands)[0].tensor;
+      const std::optional<std::vector<Datum>> results = EvaluateIfKnown(model, *node);
+      if (!results) continue;
+      result->constant = results->front().tensor;
     } catch (const Error&) {
       continue;
     }
@@ -66,26 +61,18 @@ void EvaluateSizes(Model& model) {
   }
 }
 
-bool ExpandCalls(Model& model) {
-  Editor editor(model);
-  bool expanded = false;
-  for (Node* node : AllNodes(model.graph())) {
-    const Function* function = node->alive ? model.FindFunction(*node) : nullptr;
-    if (!function) continue;
-    std::vector<Attribute> attributes = node->attributes;
-    for (const Attribute& fallback : function->attribute_defaults) {
-      if (!node->FindAttribute(fallback.name)) attributes.push_back(fallback);
+// Gives the model's values the types that they have at these input shapes.
+void InferAt(const Model& model, const NamedShapes& shapes) {
+  for (Value* input : model.graph().inputs) {
+    input->type = input->declared;
+    if (const auto shape = shapes.find(input->name); shape != shapes.end()) {
+      input->type.shape = ToShape(shape->second);
+    } else if (input->default_value) {
+      input->type.shape = ToShape(input->default_value.dims());
     }
-    const std::vector<Value*> results =
-        editor.Inline(*function->body, *node->graph, node->inputs, attributes);
-    for (size_t i = 0; i < std::min(results.size(), node->outputs.size()); ++i) {
-      if (node->output(i)) editor.ReplaceAllUses(*node->output(i), *results[i]);
-    }
-    editor.Erase(*node);
-    editor.Commit();
-    expanded = true;
   }
-  return expanded;
+  InferGraph(model.graph());
+  EvaluateSizes(model);
 }
 
 std::optional<double> Total(const Graph& graph, std::optional<double> (*cost_of)(const Node&)) {
@@ -101,22 +88,26 @@ std::optional<double> Total(const Graph& graph, std::optional<double> (*cost_of)
   return total;
 }
 
-std::optional<double> PeakBytes(const Graph& graph) {
+// `buffer_of` has an entry for each value of the model: the index of its buffer in its own graph, or -1.
+std::optional<double> PeakBytes(const Graph& graph, std::vector<int>& buffer_of) {
   struct Buffer {
     std::optional<double> bytes;
     size_t first, last;
   };
   const std::vector<Node*> nodes = SortedNodes(graph);
   std::vector<Buffer> buffers;
-  std::unordered_map<const Value*, size_t> buffer_of(nodes.size());
+  buffers.reserve(graph.inputs.size() + nodes.size());
+  const auto find = [&](const Value* value) {
+    return value && value->graph == &graph ? buffer_of[value->id] : -1;
+  };
+  const GraphCost of_body = [&](const Graph& body) { return PeakBytes(body, buffer_of); };
   const auto allocate = [&](const Value* value, size_t step) {
-    buffer_of[value] = buffers.size();
+    buffer_of[value->id] = static_cast<int>(buffers.size());
     buffers.push_back({value->uses.empty() ? 0 : BytesOf(*value), step, step});
   };
   const auto read = [&](const std::vector<Value*>& values, size_t step) {
     for (const Value* value : values) {
-      if (const auto found = buffer_of.find(value); found != buffer_of.end())
-        buffers[found->second].last = step;
+      if (const int buffer = find(value); buffer >= 0) buffers[buffer].last = step;
     }
   };
   for (const Value* input : graph.inputs) {
@@ -128,14 +119,14 @@ std::optional<double> PeakBytes(const Graph& graph) {
     if (!node.Subgraphs().empty()) {
       read(Captures(node), step);
       buffers.push_back(
-          {node.Is("If") ? ControlFlowCost(node, PeakBytes) : PeakBytes(*node.Subgraphs()[0]), step, step});
+          {node.Is("If") ? ControlFlowCost(node, of_body) : of_body(*node.Subgraphs()[0]), step, step});
     }
     for (const Value* output : node.outputs) {
       if (!output) continue;
       if (output->output_index > 0 || !HasTrait(node, kView)) {
         allocate(output, step);
-      } else if (const auto viewed = buffer_of.find(node.input(0)); viewed != buffer_of.end()) {
-        buffer_of.emplace(output, viewed->second);
+      } else {
+        buffer_of[output->id] = find(node.input(0));
       }
     }
   }
@@ -176,21 +167,24 @@ std::map<std::string, std::pair<int64_t, int64_t>> OperatorCounts(const GraphFig
   return counts;
 }
 
-Model ForCosting(const Model& model, const NamedShapes& shapes) {
-  Model shaped = WithShapes(model, shapes);
-  if (!shaped.functions.empty() && CountOperations(shaped) <= kMaxExpandedNodes) {
-    while (ExpandCalls(shaped)) {
-    }
-    InferModel(shaped);
+void AtShapes(const Model& model, const NamedShapes& shapes, const std::function<void(const Model&)>& count) {
+  std::optional<Model> inlined;
+  if (!model.functions.empty() && CountOperations(model) <= kMaxInlinedForCosts) {
+    inlined = model.Clone();
+    inlined->portable = false;
+    RunPipeline(*inlined, {.steps = {{"inline_functions"}}});
   }
-  EvaluateSizes(shaped);
-  return shaped;
+  const Model& shaped = inlined ? *inlined : model;
+  const SavedTypes saved(shaped);
+  InferAt(shaped, shapes);
+  count(shaped);
 }
 
 void AddCosts(const Model& shaped, GraphFigures& figures) {
   figures.flops = Total(shaped.graph(), CountFlops);
   figures.bytes_moved = Total(shaped.graph(), BytesMoved);
-  figures.peak_activation_bytes = PeakBytes(shaped.graph());
+  std::vector<int> buffer_of(shaped.value_count(), -1);
+  figures.peak_activation_bytes = PeakBytes(shaped.graph(), buffer_of);
 }
 
 std::optional<double> ShareSaved(std::optional<double> before, std::optional<double> after) {

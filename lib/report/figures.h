@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -30,9 +31,10 @@ GraphFigures CountFigures(const Model& model);
 std::map<std::string, std::pair<int64_t, int64_t>> OperatorCounts(const GraphFigures& before,
                                                                   const GraphFigures& after);
 
-// A clone for counting costs: with these input shapes, and with its local functions expanded.
-Model ForCosting(const Model& model, const NamedShapes& shapes);
-// Adds the other figures, from such a clone.
+// Calls `count` with the model as it is at these input shapes, its local functions inlined. No other thread
+// may read the model meanwhile: see SavedTypes.
+void AtShapes(const Model& model, const NamedShapes& shapes, const std::function<void(const Model&)>& count);
+// Adds the other figures, from such a model.
 void AddCosts(const Model& shaped, GraphFigures& figures);
 
 // The share of `before` that was saved: 0 when nothing was, and empty when either is unknown.

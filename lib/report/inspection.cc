@@ -73,7 +73,7 @@ Inspection Inspect(const Model& model, const InputRequest& request) {
         {output.name, output.declared.shape ? output.declared : graph.outputs()[i]->type});
   }
   inspection.test_shapes = ChooseShapes(model, request);
-  AddCosts(ForCosting(model, inspection.test_shapes), inspection.figures);
+  AtShapes(model, inspection.test_shapes, [&](const Model& shaped) { AddCosts(shaped, inspection.figures); });
   std::set<std::string> missing;
   for (const Node* node : AllNodes(graph)) missing.insert(MissingKernel(model, *node));
   missing.erase("");

@@ -1,6 +1,8 @@
 #include "report/roofline.h"
 
 #include <algorithm>
+#include <array>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -45,10 +47,13 @@ bool JoinsProducer(const Node& node) {
 }
 
 std::optional<double> GraphSeconds(const Graph& graph, Values& known, bool fuse) {
-  std::vector<std::vector<const Node*>> steps;
-  std::unordered_map<const Node*, size_t> step_of(graph.node_pool.size());
+  const std::vector<Node*> nodes = SortedNodes(graph);
+  std::pmr::monotonic_buffer_resource memory;
+  std::pmr::unordered_map<const Node*, size_t> step_of(fuse ? nodes.size() : 0, &memory);
+  std::vector<std::pair<size_t, const Node*>> members;  // Each with its step.
+  size_t step_count = 0;
   double total = 0;
-  for (const Node* node : SortedNodes(graph)) {
+  for (const Node* node : nodes) {
     if (IsKnownAhead(*node, known)) {
       known.insert(node->outputs.begin(), node->outputs.end());
     } else if (!node->Subgraphs().empty()) {
@@ -62,16 +67,19 @@ std::optional<double> GraphSeconds(const Graph& graph, Values& known, bool fuse)
         const auto found = input ? step_of.find(input->producer) : step_of.end();
         if (found != step_of.end()) latest = std::max(latest.value_or(0), found->second);
       }
-      const size_t step = fuse && latest && JoinsProducer(*node) ? *latest : steps.size();
-      if (step == steps.size()) steps.emplace_back();
-      steps[step].push_back(node);
-      step_of[node] = step;
+      members.emplace_back(latest && JoinsProducer(*node) ? *latest : step_count++, node);
+      if (fuse) step_of[node] = members.back().first;
     }
   }
-  for (const std::vector<const Node*>& step : steps) {
+  if (fuse) std::ranges::stable_sort(members, {}, &decltype(members)::value_type::first);
+  std::vector<const Node*> step;
+  for (size_t i = 0; i < members.size(); ++i) {
+    step.push_back(members[i].second);
+    if (i + 1 < members.size() && members[i + 1].first == members[i].first) continue;
     const std::optional<double> seconds = EstimateFusedSeconds(step);
     if (!seconds) return {};
     total += *seconds;
+    step.clear();
   }
   return total;
 }
@@ -89,11 +97,13 @@ std::optional<double> EstimateSeconds(const Node& node) {
 }
 
 std::optional<double> EstimateFusedSeconds(std::span<const Node* const> nodes) {
-  std::vector<const Node*> inside(nodes.begin(), nodes.end());
+  std::array<std::byte, 1024> room;  // Enough for most steps, of which a graph may have a million.
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::pmr::vector<const Node*> inside(nodes.begin(), nodes.end(), &memory);
   std::ranges::sort(inside);
   const auto is_inside = [&inside](const Node* node) { return std::ranges::binary_search(inside, node); };
   const auto outside = [&](const Use& use) { return !is_inside(use.node); };
-  Values read;
+  std::pmr::unordered_set<const Value*> read(&memory);
   double flops = 0, bytes = 0;
   bool complete = true;
   const auto add = [&complete](double& total, std::optional<double> amount) {

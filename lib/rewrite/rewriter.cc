@@ -19,6 +19,8 @@ constexpr int kMaxGeneration = 40;
 constexpr int64_t kRewritesPerNode = 16, kSpareRewrites = 4096;
 // The readers of a busier value wait for the next round, so that a rewrite costs the same on any fan-out.
 constexpr size_t kMaxRevisitedReaders = 8;
+// A node with more operands is not checked and inferred anew for each that changes, which would be quadratic.
+constexpr size_t kMaxRecheckedOperands = 64;
 // On a large graph, most passes only wait for the next node to arrive from memory.
 constexpr int kPrefetchDistance = 16;
 
@@ -37,7 +39,16 @@ std::string Build(Editor& editor, Node& anchor, const std::function<void(Builder
   if (change.modified.empty() && change.erased.empty()) return "nothing changes";
   const bool anchor_modified =
       anchor.alive && std::ranges::find(change.modified, &anchor) != change.modified.end();
-  return anchor_modified ? SchemaViolation(anchor) : "";
+  return anchor_modified && anchor.inputs.size() <= kMaxRecheckedOperands ? SchemaViolation(anchor) : "";
+}
+
+// Whether the anchor, a call or the owner of subgraphs, gave way to what it ran and not to a copy of itself.
+bool IsInlining(const Model& model, const Node& anchor, const Change& change) {
+  if (model.FindFunction(anchor)) return true;
+  const auto owners = [](const std::vector<Node*>& nodes) {
+    return std::ranges::count_if(nodes, [](const Node* node) { return !node->Subgraphs().empty(); });
+  };
+  return anchor.Is("If") && owners(change.added) < owners(change.erased);
 }
 
 // The node that now does the work of the erased ones, if any does.
@@ -87,7 +98,7 @@ bool Rewriter::Apply(const std::string& name, Node& anchor, const std::function<
   DetectRunaway(name, anchor, change);
   Record(name, std::move(site), anchor, change);
   for (Node* node : change.modified) MarkStale(*node);
-  Refresh(anchor);
+  if (anchor.inputs.size() <= kMaxRecheckedOperands) Refresh(anchor);
   Revisit(change);
   return true;
 }
@@ -98,6 +109,8 @@ std::string Rewriter::Probe(Node& anchor, const std::function<void(Builder&)>& b
 }
 
 void Rewriter::DetectRunaway(const std::string& name, Node& anchor, const Change& change) {
+  // Each inlining uses up a level of nesting, so it ends, however many follow each other.
+  if (!anchor.alive && IsInlining(model_, anchor, change)) return;
   const NodeState before = StateOf(anchor);
   int generation = before.generation;
   for (const Node* node : change.erased) generation = std::min(generation, StateOf(*node).generation);

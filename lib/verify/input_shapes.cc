@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "graph/saved_types.h"
 #include "graph/traversal.h"
 #include "ops/inference.h"
 #include "ops/op.h"
@@ -101,7 +102,7 @@ class ShapeSearch {
   int64_t Run(Sizing sizing) {
     sizes_ = Preferred(sizing, /*distinct=*/true);
     if (variables_.empty()) return 0;
-    scratch_ = model_.Clone();
+    const SavedTypes saved(model_);
     fault_ = Try(sizes_);
     if (fault_.unreached > 0) Accept(Preferred(sizing, /*distinct=*/false));
     while (fault_.unreached > 0 && Improve(sizing)) {
@@ -202,7 +203,7 @@ class ShapeSearch {
   Fault Try(const Sizes& sizes) {
     tried_.insert(sizes);
     const NamedShapes shapes = ShapesFor(sizes);
-    for (Value* input : scratch_.graph().inputs) {
+    for (Value* input : model_.graph().inputs) {
       const auto shape = shapes.find(input->name);
       if (shape != shapes.end()) {
         input->type.shape = ToShape(shape->second);
@@ -212,7 +213,7 @@ class ShapeSearch {
       }
     }
     Fault fault;
-    Walk(scratch_.graph(), int64_t{1} << 24, fault);
+    Walk(model_.graph(), int64_t{1} << 24, fault);
     return fault;
   }
 
@@ -267,7 +268,6 @@ class ShapeSearch {
   }
 
   const Model& model_;
-  Model scratch_;
   std::map<std::string, std::vector<Slot>> slots_;  // By input.
   std::map<std::string, Slot> symbols_;
   std::vector<Variable> variables_;

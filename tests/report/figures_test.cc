@@ -14,7 +14,7 @@ namespace {
 GraphFigures FiguresOf(const std::string& text, const NamedShapes& shapes = {}) {
   const Model model = TestModel(text);
   GraphFigures figures = CountFigures(model);
-  AddCosts(ForCosting(model, shapes), figures);
+  AtShapes(model, shapes, [&](const Model& shaped) { AddCosts(shaped, figures); });
   return figures;
 }
 

@@ -6,35 +6,17 @@
 #include "ops/copy.h"
 #include "ops/families.h"
 #include "ops/flow/bodies.h"
+#include "ops/flow/loop_limits.h"
 #include "support/error.h"
 #include "symbolic/unknowns.h"
 
 namespace graphweld {
 namespace {
 
-// A Loop whose condition never fails must end in an error, not in a hang.
-constexpr int64_t kMaxIterations = 1'000'000;
 // Each level of loops multiplies the times that a body is inferred, so deep ones start without shapes.
 constexpr int kMaxRefinedDepth = 6;
-
-// Counts the iterations of the outermost running loop together with those of the loops in it.
-class Iterations {
- public:
-  Iterations() {
-    if (depth_++ == 0) count_ = 0;
-  }
-  Iterations(const Iterations&) = delete;
-  ~Iterations() { --depth_; }
-
-  void Count() const {
-    if (++count_ > kMaxIterations)
-      Fail(ErrorKind::kLimit, "it has not ended after ", kMaxIterations, " iterations");
-  }
-
- private:
-  static inline thread_local int depth_ = 0;
-  static inline thread_local int64_t count_ = 0;
-};
+// States that hand their values on to each other widen one a round. After this many, all lose their shapes.
+constexpr int kMaxWideningRounds = 8;
 
 bool IsTrue(const Tensor& condition) {
   Require(condition && condition.size() == 1, "a condition needs exactly one element");
@@ -91,8 +73,9 @@ void InferIterations(const Inference& op, Graph& body, std::vector<Type> inputs,
   const UnknownsSince own;
   int depth = 0;
   for (const Graph* graph = &body; graph->parent(); graph = graph->parent()) ++depth;
-  for (int i = 0; i < count && depth > kMaxRefinedDepth; ++i) Widen(inputs[first + i], {}, own);
-  for (bool changed = true; changed;) {
+  int rounds_left = depth > kMaxRefinedDepth ? 0 : kMaxWideningRounds;
+  for (bool changed = true; changed; --rounds_left) {
+    for (int i = 0; i < count && rounds_left == 0; ++i) Widen(inputs[first + i], {}, own);
     op.InferSubgraph(body, inputs);
     changed = false;
     for (int i = 0; i < count; ++i) changed |= Widen(inputs[first + i], body.outputs()[i]->type, own);
@@ -140,6 +123,14 @@ void InferLoop(Inference& op) {
   }
 }
 
+// False when the body only passes its condition on, or gives a constant true.
+bool MayStopEarly(const Graph& body) {
+  const Value* condition = body.outputs()[0];
+  while (condition->ProducedBy("Identity")) condition = condition->producer->input(0);
+  if (condition->is_constant()) return condition->constant.size() != 1 || !IsTrue(condition->constant);
+  return body.inputs.size() < 2 || condition != body.inputs[1];
+}
+
 // The body's condition ends the loop even when the node gives none, as in the runtimes.
 void EvaluateLoop(Evaluation& op) {
   const Graph& body = BodyOf(op, "body");
@@ -151,9 +142,9 @@ void EvaluateLoop(Evaluation& op) {
   std::vector<std::vector<Tensor>> scans(op.output_count());
   bool running = !op.HasInput(1) || IsTrue(op.input(1));
   arguments[1] = Tensor::FromInts(ElementType::kBool, CounterDims(body, 1), Dims{1});
-  const Iterations iterations;
+  RunningLoop loop(running ? limit : 0, MayStopEarly(body));
   for (int64_t iteration = 0; running && iteration < limit; ++iteration) {
-    iterations.Count();
+    loop.BeginIteration();
     arguments[0] = Tensor::FromInts(ElementType::kInt64, CounterDims(body, 0), Dims{iteration});
     std::vector<Datum> results = op.Run(body, arguments);
     running = IsTrue(results[0].tensor);
@@ -248,9 +239,9 @@ std::vector<Tensor> RunScan(const Evaluation& op, const ScanLayout& layout, cons
     Require(length_of(i) == length, "its inputs differ in length");
   std::vector<Datum> arguments(inputs.begin(), inputs.end());
   std::vector<std::vector<Tensor>> scans(op.output_count());
-  const Iterations iterations;
+  RunningLoop loop(count, /*may_stop_early=*/false);
   for (int64_t step = 0; step < count; ++step) {
-    iterations.Count();
+    loop.BeginIteration();
     for (int i = layout.states; i < layout.operands; ++i) {
       arguments[i] =
           SliceAt(inputs[i], layout.input_axes[i], layout.input_reversed[i] != 0 ? count - 1 - step : step);

@@ -1,9 +1,10 @@
-// Editor::Inline: copies a subgraph or a function's body into a graph.
+// With Editor::Inline, which copies a subgraph or a function's body into a graph.
+#include "graph/inlining.h"
+
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
 
-#include "graph/editor.h"
 #include "graph/traversal.h"
 #include "support/error.h"
 
@@ -85,6 +86,22 @@ class Editor::Inliner {
 std::vector<Value*> Editor::Inline(const Graph& body, Graph& graph, std::span<Value* const> arguments,
                                    std::span<const Attribute> attributes, const std::string& name_prefix) {
   return Inliner(*this, attributes, name_prefix).CopyNodes(body, graph, arguments);
+}
+
+std::vector<Attribute> AttributesOfCall(const Node& call, const Function& function) {
+  std::vector<Attribute> attributes = call.attributes;  // The first of a name counts.
+  attributes.insert(attributes.end(), function.attribute_defaults.begin(), function.attribute_defaults.end());
+  return attributes;
+}
+
+void ReplaceByBody(Editor& editor, Node& node, const Graph& body, std::span<Value* const> arguments,
+                   std::span<const Attribute> attributes) {
+  const std::vector<Value*> results = editor.Inline(body, *node.graph, arguments, attributes);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (!node.outputs[i] || node.outputs[i]->uses.empty()) continue;
+    Require(i < results.size() && results[i], "its body does not compute output ", i);
+    editor.ReplaceAllUses(*node.outputs[i], *results[i]);
+  }
 }
 
 }  // namespace graphweld
