@@ -18,6 +18,8 @@ find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_library(UV_LIBRARY uv REQUIRED)
+find_path(UV_INCLUDE_DIR uv.h REQUIRED)
 
 include(scripts/cmake/OnnxSchemas.cmake)
 include(scripts/cmake/Targets.cmake)

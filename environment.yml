@@ -15,6 +15,7 @@ dependencies:
   - nlohmann_json=3.12
   - doctest=2.5
   - xxhash
+  - libuv>=1.52
   # Tests and scripts only.
   - python=3.11
   - onnx=1.22

@@ -7,6 +7,7 @@
 
 #include "commands.h"
 #include "jobs/analyze.h"
+#include "jobs/job_files.h"
 #include "options.h"
 #include "report/terminal.h"
 #include "support/text.h"
@@ -50,8 +51,8 @@ std::string RefusalsText(const Report& report) {
 }
 
 int Run(const Settings& settings) {
-  const Report report = Analyze(settings);
-  DeliverReport(settings.output, ReportJson(report));
+  const Report report = WithReport(settings.output.report_file, [&] { return Analyze(settings); });
+  for (const std::string& note : report.notes) PrintNote(note);
   if (!settings.output.prints()) return kExitDone;
   Print(StrCat(OpportunitiesText(report, settings.all), "\nThe whole pipeline would leave ",
                CountText(report.optimized->operations), " of ", CountText(report.original->operations),

@@ -2,9 +2,9 @@
 
 #include "commands.h"
 #include "jobs/batch/batch.h"
+#include "jobs/job_files.h"
 #include "optimize_command.h"
 #include "report/terminal.h"
-#include "support/files.h"
 
 namespace graphweld {
 namespace {
@@ -26,6 +26,9 @@ void AddJobFlags(Flags& flags, BatchSettings& settings) {
     Flag& added = flags.Custom("", "", flag.arity, "", nullptr) = flag;
     added.take = [&settings, flag](const std::string& value) {
       settings.job_flags += StrCat(flag.names, "=", value, "\n");
+      if (flag.group != "Execution" && flag.value_name != "FILE" && flag.value_name != "DIR" &&
+          flag.names != "--memory-budget")
+        settings.shared_flags += StrCat(flag.names, "=", value, "\n");
       flag.take(value);
     };
   }
@@ -63,9 +66,14 @@ struct MergeArguments {
 };
 
 int Merge(const MergeArguments& arguments) {
-  const BatchSummary summary = MergeSummaries(arguments.summaries);
-  WriteFile(arguments.output, SummaryJson(summary));
-  if (!arguments.quiet) Print(BatchText(summary));
+  const BatchSummary summary = InTransaction([&](FileTransaction& files) {
+    BatchSummary merged = MergeSummaries(arguments.summaries);
+    // The result holds all that its parts do, so it may replace one.
+    files.Create(arguments.output, /*replaceable=*/files.IsInput(arguments.output) ? arguments.output : "")
+        .Write(SummaryJson(merged));
+    return merged;
+  });
+  if (!arguments.quiet && !IsStandardOutput(arguments.output)) Print(BatchText(summary));
   if (!summary.complete())
     PrintNote(StrCat("only ", summary.shards.size(), " of ", summary.shard_count, " shards"));
   return summary.complete() && summary.failures() == 0 ? kExitDone : kExitCheckFailed;

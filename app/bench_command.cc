@@ -3,22 +3,32 @@
 #include "commands.h"
 #include "execution_options.h"
 #include "jobs/bench.h"
+#include "jobs/job_files.h"
 #include "report/profile_text.h"
 #include "report/terminal.h"
+#include "report/trace.h"
 
 namespace graphweld {
 namespace {
 
 struct Settings : BenchSettings {
   OutputSettings output;
+  std::string trace_file;
   int step_count = 12;
 };
 
 int Run(Settings& settings) {
   settings.quiet = settings.output.quiet;
-  const Report report = Bench(settings);
-  DeliverReport(settings.output, ReportJson(report));
-  if (settings.output.prints()) Print(ProfileText(report, settings.step_count));
+  const Report report = InTransaction([&](FileTransaction& files) {
+    ReserveReport(files, settings.output.report_file);
+    ReserveReport(files, settings.trace_file);
+    Report timed = Bench(settings);
+    StageReport(files, settings.output.report_file, ReportJson(timed));
+    if (!settings.trace_file.empty()) StageReport(files, settings.trace_file, TraceJson(timed.kernels));
+    return timed;
+  });
+  if (settings.output.prints() && !TakesStandardOutput(settings.trace_file))
+    Print(ProfileText(report, settings.step_count));
   return kExitDone;
 }
 

@@ -1,8 +1,10 @@
+#include <algorithm>
+#include <array>
 #include <map>
 #include <memory>
 
 #include "commands.h"
-#include "jobs/settings.h"
+#include "jobs/job_files.h"
 #include "report/gate/comparison.h"
 #include "report/terminal.h"
 #include "support/error.h"
@@ -30,7 +32,7 @@ Form FormNamed(const std::string& name) {
   return forms.at(name);
 }
 
-int Run(const Arguments& arguments) {
+Comparison Compare(const Arguments& arguments, FileTransaction& files) {
   Thresholds thresholds;
   if (!arguments.thresholds_file.empty()) thresholds.Load(arguments.thresholds_file);
   if (arguments.latency) thresholds.CountLatency();
@@ -41,15 +43,20 @@ int Run(const Arguments& arguments) {
     thresholds.Set(text.substr(0, equals), text.substr(equals + 1));
   }
   const Results base = ReadResults(arguments.base);
-  const Comparison comparison = CompareResults(base, ReadResults(arguments.fresh), thresholds);
-  bool prints = !arguments.quiet;
+  Comparison comparison = CompareResults(base, ReadResults(arguments.fresh), thresholds);
   for (const auto& [file, form] : {std::pair<std::string, Form>{arguments.json_file, ComparisonJson},
                                    {arguments.markdown_file, ComparisonMarkdown},
                                    {arguments.junit_file, ComparisonJunit}}) {
-    DeliverReport({file}, form(comparison));
-    prints &= file != "-";
+    StageReport(files, file, form(comparison));
   }
-  if (prints) Print(arguments.form(comparison));
+  return comparison;
+}
+
+int Run(const Arguments& arguments) {
+  const Comparison comparison =
+      InTransaction([&](FileTransaction& files) { return Compare(arguments, files); });
+  const std::array paths = {arguments.json_file, arguments.markdown_file, arguments.junit_file};
+  if (!arguments.quiet && std::ranges::none_of(paths, TakesStandardOutput)) Print(arguments.form(comparison));
   return comparison.Count(Outcome::kRegressed) > 0 ? kExitCheckFailed : kExitDone;
 }
 

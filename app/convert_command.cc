@@ -3,6 +3,7 @@
 
 #include "commands.h"
 #include "formats/model_file.h"
+#include "jobs/job_files.h"
 #include "report/terminal.h"
 #include "support/text.h"
 
@@ -16,8 +17,10 @@ struct Arguments {
 };
 
 int Run(const Arguments& arguments) {
-  const int64_t bytes = ConvertModel(arguments.input, arguments.output, arguments.external_data);
-  if (!arguments.quiet) {
+  const int64_t bytes = InTransaction([&](FileTransaction& files) {
+    return StageConversion(files, arguments.input, arguments.output, arguments.external_data);
+  });
+  if (!arguments.quiet && !IsStandardOutput(arguments.output)) {
     Print(StrCat("Wrote ", Printable(arguments.output), " (", BytesText(static_cast<double>(bytes)), ")\n"));
   }
   return kExitDone;
@@ -25,7 +28,7 @@ int Run(const Arguments& arguments) {
 
 Action Define(Flags& flags) {
   const auto arguments = std::make_shared<Arguments>();
-  flags.Positional("IN", arguments->input, "The model: .onnx, .onnxtxt, .onnxjson or .json");
+  flags.Positional("IN", arguments->input, "The model: .onnx, .onnxtxt, .onnxjson, .txtpb or .json");
   flags.Text("-o,--output", "OUT", arguments->output, "Where it goes; the extension picks the format")
       .required = true;
   flags.Switch("--external-data,--save-as-external-data", arguments->external_data,

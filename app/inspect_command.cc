@@ -1,7 +1,7 @@
 #include <memory>
 
 #include "commands.h"
-#include "formats/model_file.h"
+#include "jobs/job_files.h"
 #include "options.h"
 #include "report/inspection.h"
 #include "report/terminal.h"
@@ -16,12 +16,19 @@ struct Arguments {
   OutputSettings output;
 };
 
-int Run(const Arguments& arguments) {
-  const Model model = LoadWithInterface(arguments.model, arguments.interface);
+Inspection InspectFile(const Arguments& arguments, FileTransaction& files) {
+  int64_t stored_bytes = 0;
+  const Model model = LoadWithInterface(arguments.model, arguments.interface, &stored_bytes);
   Inspection inspection = Inspect(model, MakeInputRequest(model, arguments.inputs));
   inspection.path = arguments.model;
-  inspection.figures.file_bytes = StoredSize(arguments.model);
-  DeliverReport(arguments.output, InspectionJson(inspection));
+  inspection.figures.file_bytes = stored_bytes;
+  StageReport(files, arguments.output.report_file, InspectionJson(inspection));
+  return inspection;
+}
+
+int Run(const Arguments& arguments) {
+  const Inspection inspection =
+      InTransaction([&](FileTransaction& files) { return InspectFile(arguments, files); });
   if (arguments.output.prints()) Print(InspectionText(inspection));
   return kExitDone;
 }

@@ -9,6 +9,7 @@
 #include "jobs/failure.h"
 #include "parser.h"
 #include "report/terminal.h"
+#include "support/mapping_guard.h"
 
 namespace graphweld {
 namespace {
@@ -17,6 +18,7 @@ int Main(int argc, char** argv) {
   // A closed pipe and a limit on file size become failed writes, which are reported like any other.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+  InstallMappingGuard();
   try {
     return ParseCommandLine({argv + 1, argv + argc})();
   } catch (const std::exception& error) {

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "commands.h"
+#include "jobs/job_files.h"
 #include "options.h"
 #include "report/summary.h"
 #include "report/terminal.h"
@@ -40,13 +41,15 @@ void ResolveOutput(Arguments& arguments) {
 int Run(Arguments& arguments) {
   ResolveOutput(arguments);
   const OptimizeSettings& settings = arguments.job;
-  const auto [report, refusal] = Optimize(settings);
+  const auto [report, refusal] =
+      InTransaction([&](FileTransaction& files) { return Optimize(settings, files); });
   for (const FailedOptimization& failure : report.failures) PrintNote("left out " + FailureText(failure));
   if (!refusal.empty()) {
     PrintError(refusal);
     return kExitCheckFailed;
   }
-  if (settings.report.prints()) {
+  if (settings.report.prints() && !IsStandardOutput(settings.output) &&
+      !TakesStandardOutput(settings.html_file)) {
     Print(StrCat(SummaryText(report), "Wrote:     ", Printable(settings.output), "\n"));
   }
   if (report.verification.status == VerificationStatus::kUnverified) {

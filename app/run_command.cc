@@ -2,6 +2,7 @@
 
 #include "commands.h"
 #include "execution_options.h"
+#include "jobs/job_files.h"
 #include "jobs/run.h"
 #include "report/terminal.h"
 
@@ -14,7 +15,8 @@ struct Settings : RunSettings {
 
 int Run(const Settings& settings) {
   Table table({"Output", "Type", "File"});
-  for (const WrittenOutput& output : RunModel(settings)) {
+  const auto written = InTransaction([&](FileTransaction& files) { return RunModel(settings, files); });
+  for (const WrittenOutput& output : written) {
     table.AddRow({Printable(output.name), output.type, Printable(output.path)});
   }
   if (!settings.quiet) Print(table.Text());

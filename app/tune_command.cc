@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "commands.h"
+#include "jobs/job_files.h"
 #include "jobs/tune.h"
 #include "options.h"
 #include "report/summary.h"
@@ -32,8 +33,12 @@ std::string ResultText(const TuneResult& result) {
 
 int Run(Settings& settings) {
   settings.quiet = settings.output.quiet;
-  const TuneResult result = Tune(settings);
-  DeliverReport(settings.output, ReportJson(result.report));
+  const TuneResult result = InTransaction([&](FileTransaction& files) {
+    ReserveReport(files, settings.output.report_file);
+    TuneResult tuned = Tune(settings, files);
+    StageReport(files, settings.output.report_file, ReportJson(tuned.report));
+    return tuned;
+  });
   if (result.winner.empty()) {
     const Variant& standard = result.report.variants.front();
     PrintError(StrCat(settings.model, ": variant ", standard.id, ": ", standard.error,
@@ -41,7 +46,7 @@ int Run(Settings& settings) {
     return kExitCheckFailed;
   }
   for (const std::string& note : result.report.notes) PrintNote(note);
-  if (settings.output.prints()) Print(ResultText(result));
+  if (settings.output.prints() && !IsStandardOutput(result.tuning_file)) Print(ResultText(result));
   return kExitDone;
 }
 

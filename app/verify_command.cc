@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "commands.h"
+#include "jobs/job_files.h"
 #include "jobs/verify.h"
 #include "options.h"
 #include "report/summary.h"
@@ -15,9 +16,8 @@ struct Settings : VerifySettings {
 
 int Run(Settings& settings) {
   settings.quiet = settings.output.quiet;
-  const Report report = VerifyFiles(settings);
+  const Report report = WithReport(settings.output.report_file, [&] { return VerifyFiles(settings); });
   const Verification& found = report.verification;
-  DeliverReport(settings.output, ReportJson(report));
   if (settings.output.prints()) Print(VerificationText(found));
   if (found.status == VerificationStatus::kPassed) return kExitDone;
   PrintNote((found.status == VerificationStatus::kFailed ? "the models differ: " : "not verified: ") +

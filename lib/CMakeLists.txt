@@ -1,8 +1,8 @@
 # One target a folder. A folder includes only the folders listed before it.
 
 graphweld_library(support Threads::Threads nlohmann_json::nlohmann_json)
-target_include_directories(graphweld_support SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
-target_link_libraries(graphweld_support PUBLIC ${XXHASH_LIBRARY})
+target_include_directories(graphweld_support SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR} PRIVATE ${UV_INCLUDE_DIR})
+target_link_libraries(graphweld_support PUBLIC ${XXHASH_LIBRARY} PRIVATE ${UV_LIBRARY})
 
 graphweld_library(symbolic graphweld_support)
 

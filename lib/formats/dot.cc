@@ -101,10 +101,6 @@ class Drawing {
 
 bool IsDotFile(const std::string& path) { return ExtensionOf(path) == ".dot" || ExtensionOf(path) == ".gv"; }
 
-int64_t SaveDot(const Model& model, const std::string& path) {
-  const std::string text = Drawing().Of(model);
-  WriteFile(path, text);
-  return std::ssize(text);
-}
+std::string DotText(const Model& model) { return Drawing().Of(model); }
 
 }  // namespace graphweld

@@ -1,7 +1,6 @@
 // A drawing of a model for Graphviz. It can be written, and not read.
 #pragma once
 
-#include <cstdint>
 #include <string>
 
 #include "graph/graph.h"
@@ -10,7 +9,7 @@ namespace graphweld {
 
 bool IsDotFile(const std::string& path);  // .dot or .gv
 
-// Nodes are boxes that list their constants, edges carry types, and subgraphs are clusters. Returns the size.
-int64_t SaveDot(const Model& model, const std::string& path);
+// Nodes are boxes that list their constants, edges carry types, and subgraphs are clusters.
+std::string DotText(const Model& model);
 
 }  // namespace graphweld

@@ -1,7 +1,6 @@
 #include "formats/external_data.h"
 
 #include <onnx/onnx_pb.h>
-#include <signal.h>
 
 #include <algorithm>
 #include <charconv>
@@ -10,6 +9,7 @@
 #include <optional>
 #include <set>
 
+#include "formats/wire.h"
 #include "proto/conversions.h"
 #include "support/error.h"
 #include "support/integers.h"
@@ -24,6 +24,9 @@ using onnx::TensorProto;
 constexpr int64_t kMappedTensorBytes = int64_t{1} << 20;
 constexpr int64_t kMappingAlignment = int64_t{64} << 10;
 constexpr int64_t kAlignment = 64;
+// What may stay in the model's file for shape inference. Larger integer matrices are packed weights.
+constexpr int64_t kMaxIndexMatrixBytes = int64_t{1} << 20;
+constexpr int64_t kMaxShapeOperandBytes = int64_t{256} << 20;  // All of them together.
 
 int64_t ParseCount(const TensorProto& tensor, const onnx::StringStringEntryProto& entry) {
   const std::string& text = entry.value();
@@ -69,67 +72,20 @@ Tensor ViewOf(const TensorProto& tensor, const DataReference& reference,
          tensor.name(), "' needs ", length, " from offset ", reference.offset, "\n",
          pointer ? "It is a Git LFS pointer: run `git lfs pull`." : "It is truncated, or another model's.");
   }
-  return Tensor::View(type, std::move(dims), file->bytes().subspan(reference.offset, length), file);
+  return PayloadOf(type, std::move(dims), file->bytes().subspan(reference.offset, length), file);
 }
 
-struct Placed {
-  TensorProto* tensor;
-  DataReference reference;
-};
-
-std::vector<Placed> WritePayloads(ModelMessage& message, AtomicFile& file) {
-  std::vector<Placed> placed;
-  ForEachTensor(message.proto(), [&](TensorProto& proto) {
-    const auto [tensor, typed] = message.TakePayload(proto);
-    if (!tensor) return;
-    const int64_t length = tensor.byte_size();
-    const int64_t offset =
-        RoundUp(file.size(), length >= kMappedTensorBytes ? kMappingAlignment : kAlignment);
-    file.Write(std::string(offset - file.size(), '\0'));
-    file.Write(tensor);
-    placed.push_back({&proto, {"", offset, length, typed && !message.external_data}});
-  });
-  file.Flush();
-  return placed;
-}
-
-// PATH.data, or else PATH.1.data and so on.
-std::string DataPath(const std::string& path, const std::function<bool(const std::string&)>& usable) {
-  std::string candidate = path + ".data";
-  for (int i = 1; !usable(candidate); ++i) candidate = StrCat(path, ".", i, ".data");
-  return candidate;
-}
-
-// Ctrl-C waits until the files have their final names.
-class SignalsHeld {
- public:
-  SignalsHeld() {
-    sigset_t held;
-    sigemptyset(&held);
-    for (int number : {SIGINT, SIGTERM, SIGHUP}) sigaddset(&held, number);
-    pthread_sigmask(SIG_BLOCK, &held, &earlier_);
-  }
-  SignalsHeld(const SignalsHeld&) = delete;
-  ~SignalsHeld() { pthread_sigmask(SIG_SETMASK, &earlier_, nullptr); }
-
- private:
-  sigset_t earlier_{};
-};
-
-// The data goes again if no model comes to refer to it.
-void CommitPair(AtomicFile& data, const std::string& data_path, AtomicFile& model) {
-  data.Commit();
-  try {
-    model.Commit();
-  } catch (const Error&) {
-    std::remove(data_path.c_str());
-    throw;
-  }
+// ONNX's shape inference, which runtimes use too, fails on an external operand that it wants to read. Such
+// operands (sizes, axes, pads, indices) also arrive through subgraphs, functions and data propagation, so
+// they are told by their type. Those of other types, such as Resize's scales, are too short to be payloads.
+bool MayBeShapeOperand(const Tensor& tensor) {
+  return (tensor.type() == ElementType::kInt64 || tensor.type() == ElementType::kInt32) &&
+         (tensor.rank() <= 1 || tensor.byte_size() <= kMaxIndexMatrixBytes);
 }
 
 }  // namespace
 
-void ResolveExternalData(ModelMessage& message, const std::string& model_path) {
+int64_t ResolveExternalData(ModelMessage& message, const std::string& model_path) {
   std::map<std::string, std::shared_ptr<const MappedFile>> files;
   ForEachTensor(message.proto(), [&](TensorProto& tensor) {
     if (tensor.data_location() != TensorProto::EXTERNAL) return;
@@ -143,14 +99,25 @@ void ResolveExternalData(ModelMessage& message, const std::string& model_path) {
     message.SetPayload(tensor, {view, reference.typed});
     if (view.byte_size() < kPayloadBytes) message.Inline(tensor);
   });
+  std::map<uint64_t, int64_t> sizes;  // By inode, since two locations may lead to one file.
+  for (const auto& [location, file] : files) sizes[file->stamp().inode] = file->stamp().size;
+  int64_t total = 0;
+  for (const auto& [inode, size] : sizes) total += size;
+  return total;
 }
 
-std::vector<std::string> DataFilesIn(ModelMessage& message, const std::string& model_path) {
-  std::set<std::string> locations, files;
+std::set<std::string> DataLocationsIn(ModelMessage& message) {
+  std::set<std::string> locations;
   ForEachTensor(message.proto(), [&](const TensorProto& tensor) {
     if (tensor.data_location() == TensorProto::EXTERNAL) locations.insert(ReferenceOf(tensor).location);
   });
-  for (const std::string& location : locations) files.insert(LocateDataFile(location, model_path));
+  return locations;
+}
+
+std::vector<std::string> DataFilesIn(ModelMessage& message, const std::string& model_path) {
+  std::set<std::string> files;
+  for (const std::string& location : DataLocationsIn(message))
+    files.insert(LocateDataFile(location, model_path));
   return {files.begin(), files.end()};
 }
 
@@ -180,42 +147,40 @@ void SetReference(TensorProto& tensor, const DataReference& reference) {
   if (reference.typed) add("typed", "");
 }
 
-// Two files cannot be replaced in one step. Where the data file's name is taken, the new model therefore
-// first appears with its data under a free name. That frees the usual name, to which the pair then moves.
-int64_t SaveWithDataFile(ModelMessage& message, const std::string& path, const std::vector<std::string>& keep,
-                         const ModelWriter& write) {
-  std::error_code error;
-  if (fs::exists(path, error) && !fs::is_regular_file(path, error)) {
-    Fail(ErrorKind::kOutput, path, ": this model needs a data file, so it must go to a regular file");
-  }
-  const std::string usual = DataPath(path, [&](const std::string& name) {
-    return std::ranges::none_of(keep,
-                                [&](const std::string& file) { return fs::equivalent(file, name, error); });
-  });
-  const std::string first =
-      DataPath(path, [&](const std::string& name) { return !fs::exists(fs::symlink_status(name, error)); });
-  AtomicFile model(path), data(first), moved_model(path);
-  std::vector<Placed> placed = WritePayloads(message, data);
-  const auto write_model = [&](const std::string& data_path, AtomicFile& file) {
-    for (auto& [tensor, reference] : placed) {
-      reference.location = fs::path(data_path).filename();
-      SetReference(*tensor, reference);
+std::vector<TensorProto*> ExternalizableTensors(ModelMessage& message, bool for_runtimes) {
+  std::vector<TensorProto*> tensors;
+  int64_t room = for_runtimes ? kMaxShapeOperandBytes : 0;
+  ForEachTensor(message.proto(), [&](TensorProto& proto) {
+    const Payload* payload = message.FindPayload(proto);
+    if (!payload) return;
+    if (MayBeShapeOperand(payload->tensor) && payload->tensor.byte_size() <= room) {
+      room -= payload->tensor.byte_size();
+    } else {
+      tensors.push_back(&proto);
     }
-    write(message, file);
-    file.Flush();
-  };
-  write_model(first, model);
-  if (first != usual) write_model(usual, moved_model);
+  });
+  return tensors;
+}
 
-  const SignalsHeld held;
-  CommitPair(data, first, model);
-  if (first == usual) return model.size() + data.size();
-  fs::remove(usual, error);
-  fs::create_hard_link(first, usual, error);
-  if (error) return model.size() + data.size();  // No hard links here: the pair is right as it stands.
-  moved_model.Commit();
-  fs::remove(first, error);
-  return moved_model.size() + data.size();
+void MovePayloads(ModelMessage& message, const std::vector<TensorProto*>& tensors, StagedFile& file) {
+  for (TensorProto* proto : tensors) {
+    const auto [tensor, typed] = message.TakePayload(*proto);
+    const int64_t length = tensor.byte_size();
+    const int64_t offset =
+        RoundUp(file.size(), length >= kMappedTensorBytes ? kMappingAlignment : kAlignment);
+    file.Write(std::string(offset - file.size(), '\0'));
+    file.Write(tensor);
+    SetReference(*proto, {"", offset, length, typed && !message.external_data});
+  }
+}
+
+void SetDataLocation(ModelMessage& message, const std::string& location) {
+  ForEachTensor(message.proto(), [&](TensorProto& tensor) {
+    for (onnx::StringStringEntryProto& entry : *tensor.mutable_external_data()) {
+      if (entry.key() == "location" && tensor.data_location() == TensorProto::EXTERNAL)
+        entry.set_value(location);
+    }
+  });
 }
 
 }  // namespace graphweld

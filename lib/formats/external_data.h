@@ -2,21 +2,23 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "proto/model_message.h"
-#include "support/files.h"
+#include "support/staged_file.h"
 
 namespace graphweld {
 
 // Gives each external tensor its data, as a view of the mapped file. A data file must lie below the model's
-// folder or, if the model is a link, below the folder of the real file. Throws kInput.
-void ResolveExternalData(ModelMessage& message, const std::string& model_path);
+// folder or, if the model is a link, below the folder of the real file. Returns the size of the data files.
+// Throws kInput.
+int64_t ResolveExternalData(ModelMessage& message, const std::string& model_path);
 
-// The files that the unresolved message refers to, each once.
+// The files that the unresolved message refers to, each once: as it names them, and as they are found.
+std::set<std::string> DataLocationsIn(ModelMessage& message);
 std::vector<std::string> DataFilesIn(ModelMessage& message, const std::string& model_path);
 
 // Where an external tensor's data is.
@@ -29,12 +31,11 @@ struct DataReference {
 DataReference ReferenceOf(const onnx::TensorProto& tensor);  // Throws kInput.
 void SetReference(onnx::TensorProto& tensor, const DataReference& reference);
 
-using ModelWriter = std::function<void(ModelMessage&, AtomicFile&)>;
-
-// Writes the payloads to a new file beside `path`, which is none of `keep`, and the rest through `write`. At
-// every instant `path` is the earlier model with its data or the new one with its own. Returns the size of
-// both files. Throws kOutput.
-int64_t SaveWithDataFile(ModelMessage& message, const std::string& path, const std::vector<std::string>& keep,
-                         const ModelWriter& write);
+// The tensors with payloads that belong in a data file. If runtimes are to load the model, those that shape
+// inference may read are not among them.
+std::vector<onnx::TensorProto*> ExternalizableTensors(ModelMessage& message, bool for_runtimes);
+// Writes these tensors' payloads and leaves references, which SetDataLocation completes.
+void MovePayloads(ModelMessage& message, const std::vector<onnx::TensorProto*>& tensors, StagedFile& file);
+void SetDataLocation(ModelMessage& message, const std::string& location);  // Of every external tensor.
 
 }  // namespace graphweld

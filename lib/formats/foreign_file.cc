@@ -73,6 +73,10 @@ std::string_view DescribeMisnamedText(std::string_view content) {
   if (start.find("opset_import") != std::string_view::npos && start.find("=>") != std::string_view::npos) {
     return "this is ONNX text\nEnd its name with .onnxtxt.";
   }
+  if (start.find("ir_version:") != std::string_view::npos ||
+      start.find("op_type:") != std::string_view::npos) {
+    return "this is protobuf's text format\nEnd its name with .txtpb.";
+  }
   return {};
 }
 

@@ -12,4 +12,7 @@ std::string_view DescribeForeignFile(std::string_view content);
 // The same for a model in a text format that was taken for binary ONNX.
 std::string_view DescribeMisnamedText(std::string_view content);
 
+// Whether the first field is ir_version, as in every model that protobuf has written. No text starts so.
+inline bool StartsLikeBinaryModel(std::string_view content) { return content.starts_with('\x08'); }
+
 }  // namespace graphweld

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <unordered_set>
 
+#include "formats/data_file_name.h"
 #include "formats/dot.h"
 #include "formats/external_data.h"
 #include "formats/foreign_file.h"
@@ -25,8 +26,7 @@ namespace fs = std::filesystem;
 // Protobuf reads no message past 2 GiB; the margin is for the markers and for readers that add to the model.
 constexpr int64_t kMaxInlineBytes = (int64_t{2} << 30) - (int64_t{64} << 20);
 
-ModelMessage ParseFile(const std::string& path) {
-  const auto file = MappedFile::Open(path);
+ModelMessage ParseFile(const std::string& path, const std::shared_ptr<const MappedFile>& file) {
   return NamingFile(path, [&] {
     try {
       ModelMessage message = FormatOf(path).parse(file);
@@ -40,9 +40,11 @@ ModelMessage ParseFile(const std::string& path) {
   });
 }
 
-ModelMessage ReadMessage(const std::string& path) {
-  ModelMessage message = ParseFile(path);
-  NamingFile(path, [&] { ResolveExternalData(message, path); });
+ModelMessage ReadMessage(const std::string& path, int64_t* stored_bytes = nullptr) {
+  const auto file = MappedFile::Open(path);
+  ModelMessage message = ParseFile(path, file);
+  const int64_t data_bytes = NamingFile(path, [&] { return ResolveExternalData(message, path); });
+  if (stored_bytes) *stored_bytes = std::ssize(file->bytes()) + data_bytes;
   return message;
 }
 
@@ -81,42 +83,60 @@ bool NeedsRepair(const onnx::ModelProto& model) {
   return std::ranges::any_of(model.graph().output(), untyped) || NeedsRepair(model.graph(), defined);
 }
 
-// The source's data files, unless the source itself is being replaced.
-std::vector<std::string> FilesToKeep(const std::string& source, const std::string& path) {
-  std::error_code error;
-  if (!fs::is_regular_file(source, error)) return {};
-  const bool replaced = fs::equivalent(source, path, error) && !fs::is_symlink(path, error) &&
-                        fs::canonical(source, error) == fs::canonical(path, error);
-  return replaced ? std::vector<std::string>() : DataFilesOf(source);
+// `write_data` fills the data file, and leaves the message's tensors referring to their places in it.
+int64_t StageWithData(FileTransaction& files, StagedFile& file, ModelMessage message,
+                      const std::string& source,
+                      const std::function<void(ModelMessage&, StagedFile&)>& write_data) {
+  const Destination& destination = file.destination();
+  if (destination.is_stream) {
+    Fail(ErrorKind::kOutput, destination.path,
+         ": this model needs a data file, so it must go to a regular file");
+  }
+  const DataFileNames names(destination, source, files);
+  const std::string data_path = names.FirstUsable();
+  auto data = std::make_unique<StagedFile>(Destination::Of(data_path));
+  write_data(message, *data);
+  const auto write_model = [message = std::make_shared<ModelMessage>(std::move(message)),
+                            write = FormatOf(destination.path).write](const std::string& path,
+                                                                      StagedFile& model) {
+    SetDataLocation(*message, fs::path(path).filename());
+    write(*message, model);
+  };
+  write_model(data_path, file);
+  const int64_t size = file.size() + data->size();
+  files.Attach(file, {std::move(data), [=] { return names.MayReplace(data_path); },
+                      [=] { return names.FirstFree(); }, write_model});
+  return size;
 }
 
-int64_t WriteMessage(ModelMessage message, const std::string& path, const SaveOptions& options) {
+int64_t StageMessage(FileTransaction& files, ModelMessage message, const std::string& path,
+                     const SaveOptions& options) {
   const ModelFormat& format = FormatOf(path);
-  std::error_code error;
-  const bool may_overwrite = fs::exists(path, error) || fs::exists(path + ".data", error);
-  const auto keep =
-      may_overwrite && message.external_data ? FilesToKeep(options.source, path) : std::vector<std::string>();
-  if (std::ranges::any_of(keep, [&](const std::string& file) { return fs::equivalent(file, path, error); })) {
-    Fail(ErrorKind::kOutput, path, ": this file holds the weights of ", options.source,
-         "\nChoose another name.");
-  }
+  StagedFile& file = files.Create(path, options.source);
   ExtractPayloads(message);
-  const int64_t payload_bytes = message.PayloadBytes();
   message.external_data |=
-      options.external_data || payload_bytes + message.proto().ByteSizeLong() > kMaxInlineBytes;
-  if (payload_bytes > 0 && (message.external_data || format.always_has_data_file)) {
-    return SaveWithDataFile(message, path, keep, format.write);
+      options.external_data || message.PayloadBytes() + message.proto().ByteSizeLong() > kMaxInlineBytes;
+  if (message.external_data || format.always_has_data_file) {
+    const auto tensors = ExternalizableTensors(message, /*for_runtimes=*/!format.always_has_data_file);
+    if (!tensors.empty()) {
+      return StageWithData(
+          files, file, std::move(message), options.source,
+          [&](ModelMessage& moved, StagedFile& data) { MovePayloads(moved, tensors, data); });
+    }
   }
-  AtomicFile file(path);
   format.write(message, file);
-  file.Commit();
   return file.size();
+}
+
+int64_t StageBytes(FileTransaction& files, const std::string& path, std::string_view bytes) {
+  files.Write(path, bytes);
+  return std::ssize(bytes);
 }
 
 }  // namespace
 
-Model LoadModel(const std::string& path) {
-  ModelMessage message = ReadMessage(path);
+Model LoadModel(const std::string& path, int64_t* stored_bytes) {
+  ModelMessage message = ReadMessage(path, stored_bytes);
   return NamingFile(path, [&] { return ValidatedModel(std::move(message)); });
 }
 
@@ -124,27 +144,37 @@ Model ParseModelText(const std::string& text) { return ValidatedModel(ParseTextM
 
 std::string ModelText(const Model& model) { return PrintTextModel(ExportModel(model)); }
 
+int64_t StageModel(FileTransaction& files, const Model& model, const std::string& path,
+                   const SaveOptions& options) {
+  if (IsDotFile(path)) return StageBytes(files, path, DotText(model));
+  return StageMessage(files, ExportModel(model), path, options);
+}
+
 int64_t SaveModel(const Model& model, const std::string& path, const SaveOptions& options) {
-  if (IsDotFile(path)) return SaveDot(model, path);
-  return WriteMessage(ExportModel(model), path, options);
-}
-
-int64_t ConvertModel(const std::string& source, const std::string& path, bool external_data) {
-  ModelMessage message = ReadMessage(source);
-  const Model model = NamingFile(source, [&] { return ValidatedModel(message.Clone()); });
-  if (IsDotFile(path)) return SaveDot(model, path);
-  return WriteMessage(NeedsRepair(message.proto()) ? ExportModel(model) : std::move(message), path,
-                      {external_data, source});
-}
-
-int64_t StoredSize(const std::string& path) {
-  int64_t size = std::ssize(MappedFile::Open(path)->bytes());
-  for (const std::string& file : DataFilesOf(path)) size += std::ssize(MappedFile::Open(file)->bytes());
+  FileTransaction files(RequireNoModelsData);
+  const int64_t size = StageModel(files, model, path, options);
+  files.Commit();
   return size;
 }
 
+int64_t StageConversion(FileTransaction& files, const std::string& source, const std::string& path,
+                        bool external_data) {
+  ModelMessage message = ReadMessage(source);
+  const Model model = NamingFile(source, [&] { return ValidatedModel(message.Clone()); });
+  const SaveOptions options{external_data, source};
+  if (IsDotFile(path) || NeedsRepair(message.proto())) return StageModel(files, model, path, options);
+  return StageMessage(files, std::move(message), path, options);
+}
+
+int64_t StageCopy(FileTransaction& files, const std::shared_ptr<const MappedFile>& model,
+                  const MappedFile* data, const std::string& path) {
+  if (!data) return StageBytes(files, path, model->text());
+  return StageWithData(files, files.Create(path), ParseFile(path, model), "",
+                       [&](ModelMessage&, StagedFile& file) { file.Write(data->text()); });
+}
+
 std::vector<std::string> DataFilesOf(const std::string& path) {
-  ModelMessage message = ParseFile(path);
+  ModelMessage message = ParseFile(path, MappedFile::Peek(path));
   return NamingFile(path, [&] { return DataFilesIn(message, path); });
 }
 

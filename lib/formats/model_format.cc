@@ -6,6 +6,7 @@
 #include "formats/foreign_file.h"
 #include "formats/json_graph/model.h"
 #include "formats/text_model.h"
+#include "formats/text_proto.h"
 #include "formats/wire.h"
 
 namespace graphweld {
@@ -49,14 +50,22 @@ ModelMessage ParseJson(const File& file) {
   return NotingExternalData(std::move(message));
 }
 
-void WriteText(ModelMessage& message, AtomicFile& file) { file.Write(PrintTextModel(message)); }
+// Release 1.0 wrote binary ONNX under these extensions.
+ModelMessage ParseProtobufText(const File& file) {
+  if (StartsLikeBinaryModel(file->text())) return ParseBinary(file);
+  return NotingExternalData(ParseTextProto(Utf8Text(file->text())));
+}
 
-void WriteJsonGraph(ModelMessage& message, AtomicFile& file) {
+void WriteProtobufText(ModelMessage& message, StagedFile& file) { file.Write(PrintTextProto(message)); }
+
+void WriteText(ModelMessage& message, StagedFile& file) { file.Write(PrintTextModel(message)); }
+
+void WriteJsonGraph(ModelMessage& message, StagedFile& file) {
   file.Write(json_graph::WriteModel(message).Print());
   file.Write("\n");
 }
 
-void WriteProtobufJson(ModelMessage& message, AtomicFile& file) {
+void WriteProtobufJson(ModelMessage& message, StagedFile& file) {
   message.InlineAll();
   protobuf::json::PrintOptions options;
   options.add_whitespace = options.preserve_proto_field_names = true;
@@ -66,12 +75,17 @@ void WriteProtobufJson(ModelMessage& message, AtomicFile& file) {
   file.Write(text);
 }
 
-constexpr ModelFormat kBinary = {ParseBinary, WriteBinaryModel};
+constexpr ModelFormat kBinary = {ParseBinary, WriteBinaryModel, /*is_text=*/false};
+constexpr ModelFormat kProtobufText = {ParseProtobufText, WriteProtobufText};
 constexpr std::pair<std::string_view, ModelFormat> kFormats[] = {
     {".onnxtxt", {ParseText, WriteText}},
     {".onnxtext", {ParseText, WriteText}},
-    {".json", {ParseJson, WriteJsonGraph, true}},
+    {".json", {ParseJson, WriteJsonGraph, /*is_text=*/true, /*always_has_data_file=*/true}},
     {".onnxjson", {ParseJson, WriteProtobufJson}},
+    {".txtpb", kProtobufText},
+    {".textproto", kProtobufText},
+    {".prototxt", kProtobufText},
+    {".pbtxt", kProtobufText},
 };
 
 }  // namespace
@@ -81,6 +95,10 @@ const ModelFormat& FormatOf(const std::string& path) {
     if (ExtensionOf(path) == extension) return format;
   }
   return kBinary;
+}
+
+bool HasModelExtension(const std::string& path) {
+  return ExtensionOf(path) == ".onnx" || FormatOf(path).is_text;
 }
 
 }  // namespace graphweld

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "formats/input_folder.h"
 #include "formats/numpy.h"
 #include "proto/conversions.h"
 #include "support/error.h"
@@ -78,32 +79,22 @@ void RequireDeclaredType(const Datum& datum, const Value& input, const std::stri
   }
 }
 
-// In order of preference. `position` counts the inputs without a default.
-std::vector<std::string> FileNamesFor(const Value& input, int position) {
-  std::string name = input.name + ".npy";
-  std::ranges::replace(name, '/', '_');
-  if (input.default_value) return {name};
-  return {name, StrCat("input_", position, ".pb"), StrCat("input_", position, ".npy")};
-}
-
 std::vector<NamedDatum> LoadFromFolder(const Graph& graph, const std::string& folder, bool needs_all) {
-  std::error_code error;
-  Require(fs::is_directory(folder, error), folder, ": there is no such folder of inputs");
+  const std::vector<std::string> names = MatchInputFiles(graph, folder);
   std::vector<NamedDatum> inputs;
   std::string first_missing;
   int position = 0;
-  for (const Value* input : graph.inputs) {
-    const std::vector<std::string> names = FileNamesFor(*input, position);
-    position += !input->default_value;
-    const auto found = std::ranges::find_if(
-        names, [&](const std::string& name) { return fs::exists(fs::path(folder) / name, error); });
-    if (found != names.end()) {
-      const std::string path = fs::path(folder) / *found;
-      inputs.push_back({input->name, LoadDatum(path, input->declared)});
-      RequireDeclaredType(inputs.back().datum, *input, path);
-    } else if (!input->default_value && first_missing.empty()) {
-      first_missing = StrCat("'", input->name, "'\nSave it there as ", names[0], " or ", names[1], ".");
+  for (size_t i = 0; i < names.size(); ++i) {
+    const Value& input = *graph.inputs[i];
+    if (!names[i].empty()) {
+      const std::string path = fs::path(folder) / names[i];
+      inputs.push_back({input.name, LoadDatum(path, input.declared)});
+      RequireDeclaredType(inputs.back().datum, input, path);
+    } else if (!input.default_value && first_missing.empty()) {
+      first_missing = StrCat("'", input.name, "'\nSave it there as ", FileNameOfInput(input), " or input_",
+                             position, ".pb.");
     }
+    position += !input.default_value;
   }
   Require(first_missing.empty() || (!needs_all && !inputs.empty()), folder,
           ": there is no file for the input ", first_missing);
@@ -111,27 +102,39 @@ std::vector<NamedDatum> LoadFromFolder(const Graph& graph, const std::string& fo
 }
 
 template <typename Proto>
-void SaveProto(Proto& proto, const std::string& name, const std::string& path) {
+void WriteProto(Proto& proto, const std::string& name, StagedFile& file) {
   proto.set_name(name);
   std::string bytes;
-  if (!proto.SerializeToString(&bytes)) Fail(ErrorKind::kOutput, path, ": a .pb file holds at most 2 GiB");
-  WriteFile(path, bytes);
+  if (!proto.SerializeToString(&bytes))
+    Fail(ErrorKind::kOutput, file.destination().path, ": a .pb file holds at most 2 GiB");
+  file.Write(bytes);
 }
 
-void SaveDatum(const Datum& datum, bool is_optional, const std::string& name, const std::string& path) {
+void WriteTensor(const Tensor& tensor, const std::string& name, StagedFile& file) {
+  const std::string& path = file.destination().path;
+  if (ExtensionOf(path) == ".npy") {
+    file.Write(NamingFile(path, [&] { return NumpyHeader(tensor); }));
+    return file.Write(tensor);
+  }
+  onnx::TensorProto proto;
+  TensorToProto(tensor, proto);
+  WriteProto(proto, name, file);
+}
+
+void WriteDatum(const Datum& datum, bool is_optional, const std::string& name, StagedFile& file) {
   if (is_optional) {
     onnx::OptionalProto proto;
     if (datum)
       proto.set_elem_type(datum.is_sequence ? onnx::OptionalProto::SEQUENCE : onnx::OptionalProto::TENSOR);
     if (datum.is_sequence) SequenceToProto(datum, *proto.mutable_sequence_value());
     if (datum.tensor) TensorToProto(datum.tensor, *proto.mutable_tensor_value());
-    SaveProto(proto, name, path);
+    WriteProto(proto, name, file);
   } else if (datum.is_sequence) {
     onnx::SequenceProto proto;
     SequenceToProto(datum, proto);
-    SaveProto(proto, name, path);
+    WriteProto(proto, name, file);
   } else {
-    SaveTensor(datum.tensor, name, path);
+    WriteTensor(datum.tensor, name, file);
   }
 }
 
@@ -140,15 +143,9 @@ void SaveDatum(const Datum& datum, bool is_optional, const std::string& name, co
 Tensor LoadTensor(const std::string& path) { return LoadDatum(path, {}).tensor; }
 
 void SaveTensor(const Tensor& tensor, const std::string& name, const std::string& path) {
-  if (ExtensionOf(path) == ".npy") {
-    AtomicFile file(path);
-    file.Write(NamingFile(path, [&] { return NumpyHeader(tensor); }));
-    file.Write(tensor);
-    return file.Commit();
-  }
-  onnx::TensorProto proto;
-  TensorToProto(tensor, proto);
-  SaveProto(proto, name, path);
+  FileTransaction files;
+  WriteTensor(tensor, name, files.Create(path));
+  files.Commit();
 }
 
 std::vector<NamedDatum> LoadSomeInputs(const Graph& graph, const std::string& folder) {
@@ -170,8 +167,9 @@ TensorFormat FormatOfFolder(const std::string& folder) {
   return format;
 }
 
-std::vector<std::string> SaveOutputs(const Graph& graph, const std::vector<Datum>& outputs,
-                                     const std::string& folder, TensorFormat format) {
+std::vector<std::string> StageOutputs(FileTransaction& files, const Graph& graph,
+                                      const std::vector<Datum>& outputs, const std::string& folder,
+                                      TensorFormat format) {
   CreateFolder(folder);
   std::vector<std::string> paths;
   for (size_t i = 0; i < outputs.size(); ++i) {
@@ -180,9 +178,15 @@ std::vector<std::string> SaveOutputs(const Graph& graph, const std::vector<Datum
     const bool as_numpy =
         format == TensorFormat::kNumpy && !is_optional && NumpyCanHold(outputs[i].tensor.type());
     paths.push_back(fs::path(folder) / StrCat("output_", i, as_numpy ? ".npy" : ".pb"));
-    SaveDatum(outputs[i], is_optional, output.name, paths.back());
+    WriteDatum(outputs[i], is_optional, output.name, files.Create(paths.back()));
   }
   return paths;
+}
+
+void SaveOutputs(const Graph& graph, const std::vector<Datum>& outputs, const std::string& folder) {
+  FileTransaction files;
+  StageOutputs(files, graph, outputs, folder, TensorFormat::kProto);
+  files.Commit();
 }
 
 }  // namespace graphweld

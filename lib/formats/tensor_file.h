@@ -6,6 +6,7 @@
 
 #include "graph/graph.h"
 #include "ops/datum.h"
+#include "support/file_transaction.h"
 
 namespace graphweld {
 
@@ -19,9 +20,8 @@ struct NamedDatum {
   Datum datum;  // Nothing for an empty optional.
 };
 
-// The inputs that the folder has a file for, in the graph's order. An input is read from NAME.npy, or else
-// from input_K.pb or input_K.npy if it is the K-th without a default. In NAME, "/" is written as "_". A .pb
-// file holds a TensorProto, SequenceProto or OptionalProto, as the input's type says.
+// The inputs that the folder has a file for (see MatchInputFiles), in the graph's order. A .pb file holds a
+// TensorProto, SequenceProto or OptionalProto, as the input's type says.
 //
 // Throws kInput when the folder has no file for any input, or a tensor's element type, rank or a fixed
 // dimension is not the declared one.
@@ -34,9 +34,12 @@ enum class TensorFormat { kProto, kNumpy };
 // kNumpy when the folder has .npy files and no .pb file: outputs are written as the inputs came.
 TensorFormat FormatOfFolder(const std::string& folder);
 
-// Creates the folder and writes output_K.pb or output_K.npy for each output of the graph. What NumPy cannot
+// Creates the folder and stages output_K.pb or output_K.npy for each output of the graph. What NumPy cannot
 // hold (sequences, strings, bfloat16, ...) is always .pb. Returns the paths. Throws kOutput.
-std::vector<std::string> SaveOutputs(const Graph& graph, const std::vector<Datum>& outputs,
-                                     const std::string& folder, TensorFormat format = TensorFormat::kProto);
+std::vector<std::string> StageOutputs(FileTransaction& files, const Graph& graph,
+                                      const std::vector<Datum>& outputs, const std::string& folder,
+                                      TensorFormat format);
+// The same as .pb files, in a transaction of its own.
+void SaveOutputs(const Graph& graph, const std::vector<Datum>& outputs, const std::string& folder);
 
 }  // namespace graphweld

@@ -17,6 +17,8 @@ namespace protobuf = google::protobuf;
 using onnx::TensorProto;
 
 constexpr size_t kMaxVarintBytes = 10;
+constexpr size_t kMaxCopiedInt32Bytes = size_t{1} << 20;  // Larger ones are packed weights.
+constexpr size_t kMaxCopiedInt64Bytes = size_t{64} << 20;
 enum WireType : uint8_t { kVarint, kFixed64, kDelimited, kStartGroup, kEndGroup, kFixed32 };
 
 struct WireField {
@@ -133,7 +135,7 @@ class WireReader {
     RequireByteSize(tensor, std::ssize(field.content));
     auto [type, dims] = HeaderOf(tensor);
     const auto content = std::as_bytes(std::span(field.content));
-    model_.SetPayload(tensor, {Tensor::View(type, std::move(dims), content, source_), typed});
+    model_.SetPayload(tensor, {PayloadOf(type, std::move(dims), content, source_), typed});
   }
 
   ModelMessage& model_;
@@ -157,7 +159,7 @@ class WireWriter {
     Splice(skeleton_, *onnx::ModelProto::descriptor());
   }
 
-  void Write(AtomicFile& file) const {
+  void Write(StagedFile& file) const {
     for (const Piece& piece : pieces_) {
       file.Write(piece.run);
       file.Write(piece.header);
@@ -231,6 +233,19 @@ class WireWriter {
 
 }  // namespace
 
+Tensor PayloadOf(ElementType type, Dims dims, std::span<const std::byte> bytes,
+                 std::shared_ptr<const ByteSource> source) {
+  Tensor view = Tensor::View(type, std::move(dims), bytes, std::move(source));
+  const size_t most = type == ElementType::kInt64   ? kMaxCopiedInt64Bytes
+                      : type == ElementType::kInt32 ? kMaxCopiedInt32Bytes
+                                                    : 0;
+  if (bytes.empty() || bytes.size() > most) return view;
+  Tensor copy(type, view.dims());
+  std::ranges::copy(bytes, copy.mutable_bytes().begin());
+  view.ReleasePages();
+  return copy;
+}
+
 ModelMessage ParseBinaryModel(std::string_view bytes, std::shared_ptr<const ByteSource> source) {
   ModelMessage message;
   WireReader(message, std::move(source)).Read(bytes, message.proto(), 0);
@@ -250,7 +265,7 @@ void ExtractPayloads(ModelMessage& message) {
   });
 }
 
-void WriteBinaryModel(ModelMessage& message, AtomicFile& file) {
+void WriteBinaryModel(ModelMessage& message, StagedFile& file) {
   ExtractPayloads(message);
   WireWriter(message).Write(file);
 }

@@ -90,11 +90,12 @@ Report Analyze(const AnalyzeSettings& settings) {
     for (const Rule* rule : RulesNamed(chapters, name)) explained.push_back(rule);
   }
 
-  Model model = LoadWithInterface(settings.model, settings.interface);
+  Model model = LoadWithInterface(settings.model, InterfaceFor(settings.interface, pipeline));
   Report report{.command = "analyze", .original_graph = settings.model};
   report.level = settings.pipeline.level.value_or(kDefaultLevel);
   report.test_shapes = ChooseShapes(model, MakeInputRequest(model, settings.inputs));
   report.original = CountFigures(model);
+  NoteDefaults(model, report.notes);
 
   RunPipeline(model, CleanUp(pipeline));
   Model optimized = model.Clone();

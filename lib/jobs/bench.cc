@@ -4,7 +4,6 @@
 
 #include "formats/model_file.h"
 #include "report/terminal.h"
-#include "report/trace.h"
 #include "support/files.h"
 
 namespace graphweld {
@@ -67,7 +66,6 @@ Report Bench(const BenchSettings& settings) {
   report.kernels = KernelsOf(plan, ProfileSteps(std::vector{&plan}, inputs[0], runs)[0]);
   report.compilation = CompilationOf(plan);
   report.peaks = MeasurePeaks(plan.options().target);
-  if (!settings.trace_file.empty()) WriteFile(settings.trace_file, TraceJson(report.kernels));
   return report;
 }
 

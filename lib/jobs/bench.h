@@ -14,7 +14,6 @@ struct BenchSettings {
   ExecutionSettings execution;
   InputSettings inputs;
   int runs = 0;
-  std::string trace_file;
   bool quiet = false;
 };
 

@@ -1,11 +1,12 @@
 #include "jobs/optimize.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <optional>
 #include <utility>
 
+#include "formats/dot.h"
 #include "formats/model_file.h"
+#include "jobs/job_files.h"
 #include "jobs/measure.h"
 #include "ops/flow/loop_limits.h"
 #include "report/html/page.h"
@@ -50,30 +51,15 @@ std::string RefusalFor(const Report& report, bool strict) {
   return "";
 }
 
-void Write(const Model& original, const Model& model, const OptimizeSettings& settings, Report& report) {
-  OutputSettings output = settings.report;
-  if (output.report_file.empty()) output.report_file = ReportPathFor(settings.output);
-  report.optimized_graph = settings.output;
-  report.optimized->file_bytes = SaveModel(model, settings.output, {settings.external_data, settings.input});
-  DeliverReport(output, ReportJson(report));
-  if (!settings.html_file.empty()) WriteFile(settings.html_file, HtmlPage(report, original));
-}
-
-// Finds out before the long work, and before any file is replaced, what cannot be written or must not be.
-void CheckDestinations(const OptimizeSettings& settings) {
-  const std::string& report = settings.report.report_file;
-  std::vector<std::filesystem::path> taken;
-  for (const std::string& path : {settings.output, report == "-" ? "" : report, settings.html_file}) {
-    if (path.empty()) continue;
-    std::error_code ignored;
-    const std::filesystem::path real = std::filesystem::weakly_canonical(path, ignored);
-    if (std::filesystem::is_other(real, ignored)) continue;  // A pipe or a device.
-    if (std::ranges::count(taken, real) > 0)
-      Fail(ErrorKind::kUsage, path, " is named for two different files");
-    if (taken.empty()) taken.push_back(std::filesystem::weakly_canonical(settings.input, ignored));
-    taken.push_back(real);
-    const AtomicFile probe(path);
-  }
+// Returns where the report of a finished job goes. There is no place beside a pipe or a device.
+std::string ReserveDestinations(const OptimizeSettings& settings, FileTransaction& files) {
+  const bool is_stream =
+      files.Reserve(settings.output, IsDotFile(settings.output) ? "" : settings.input).is_stream;
+  const std::string& named = settings.report.report_file;
+  std::string report_file = named.empty() && !is_stream ? ReportPathFor(settings.output) : named;
+  ReserveReport(files, report_file);
+  ReserveReport(files, settings.html_file);
+  return report_file;
 }
 
 }  // namespace
@@ -82,23 +68,26 @@ std::string ReportPathFor(const std::string& output) {
   return std::filesystem::path(output).replace_extension(".stats.json").string();
 }
 
-OptimizeOutcome Optimize(const OptimizeSettings& settings) {
+OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& files) {
   const LoopBudget loop_budget;
   Progress progress(settings.report.quiet);
   const auto show = [&](const std::string& activity) { progress.Show(activity); };
   const Pipeline pipeline = MakePipeline(settings.pipeline);
   show("loading");
-  Model original = LoadWithInterface(settings.input, settings.interface);
+  int64_t stored_bytes = 0;
+  Model original =
+      LoadWithInterface(settings.input, InterfaceFor(settings.interface, pipeline), &stored_bytes);
   VerifyOptions options = MakeVerifyOptions(original, settings.inputs, settings.machine, settings.check);
   AllowFor(pipeline, options.trial.tolerance);
   options.on_progress = [&](int done, int total) { progress.Show("verifying", done, total); };
-  CheckDestinations(settings);
+  const std::string report_file = ReserveDestinations(settings, files);
 
   Report report{.command = "optimize", .original_graph = settings.input};
   report.level = settings.pipeline.level.value_or(kDefaultLevel);
   report.test_shapes = ChooseShapes(original, options.request);
   const std::optional<double> before = Cost(original, report.test_shapes, EstimateSeconds, report.original);
-  report.original->file_bytes = StoredSize(settings.input);
+  report.original->file_bytes = stored_bytes;
+  if (!pipeline.steps.empty()) NoteDefaults(original, report.notes);
 
   CheckedRewrite rewritten;
   if (settings.no_verify) {
@@ -117,7 +106,7 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings) {
 
   if (const std::string refusal = RefusalFor(report, settings.strict); !refusal.empty()) {
     progress.Clear();
-    DeliverReport(settings.report, ReportJson(report));
+    StageReport(files, settings.report.report_file, ReportJson(report));
     return {std::move(report), StrCat(settings.input, ": ", refusal, "\nNo model was written.")};
   }
   if (!settings.no_bench) {
@@ -126,7 +115,11 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings) {
     if (!settings.html_file.empty()) report.peaks = MeasurePeaks(options.trial.plan.target);
   }
   progress.Clear();
-  Write(original, rewritten.model, settings, report);
+  report.optimized_graph = settings.output;
+  report.optimized->file_bytes =
+      StageModel(files, rewritten.model, settings.output, {settings.external_data, settings.input});
+  StageReport(files, report_file, ReportJson(report));
+  if (!settings.html_file.empty()) StageReport(files, settings.html_file, HtmlPage(report, original));
   return {std::move(report)};
 }
 

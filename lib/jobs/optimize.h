@@ -6,6 +6,7 @@
 
 #include "jobs/settings.h"
 #include "report/report.h"
+#include "support/file_transaction.h"
 
 namespace graphweld {
 
@@ -30,8 +31,9 @@ struct OptimizeOutcome {
   std::string refusal;
 };
 
-// Prints nothing but progress. Throws the Error of whatever could not be read or written.
-OptimizeOutcome Optimize(const OptimizeSettings& settings);
+// Stages the model, the report and the page. Prints nothing but progress. Throws the Error of whatever could
+// not be read or written.
+OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& files);
 
 std::string ReportPathFor(const std::string& output);  // "out.stats.json" for "out.onnx".
 

@@ -34,14 +34,14 @@ std::string TypeText(const Datum& datum) {
 
 }  // namespace
 
-std::vector<WrittenOutput> RunModel(const RunSettings& settings) {
+std::vector<WrittenOutput> RunModel(const RunSettings& settings, FileTransaction& files) {
   const Model model = LoadModel(settings.model);
   const Graph& graph = model.graph();
   const FirstRun run(settings.model, model, ReadInputs(graph, settings.input_folder), settings.execution);
   const TensorFormat format =
       settings.input_folder.empty() ? TensorFormat::kProto : FormatOfFolder(settings.input_folder);
   std::vector<WrittenOutput> written;
-  for (std::string& path : SaveOutputs(graph, run.outputs, settings.output_folder, format)) {
+  for (std::string& path : StageOutputs(files, graph, run.outputs, settings.output_folder, format)) {
     const size_t index = written.size();
     written.push_back({graph.output_declarations[index].name, TypeText(run.outputs[index]), std::move(path)});
   }

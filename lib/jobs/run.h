@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "jobs/execution.h"
+#include "support/file_transaction.h"
 
 namespace graphweld {
 
@@ -19,6 +20,6 @@ struct WrittenOutput {
   std::string name, type, path;
 };
 
-std::vector<WrittenOutput> RunModel(const RunSettings& settings);
+std::vector<WrittenOutput> RunModel(const RunSettings& settings, FileTransaction& files);
 
 }  // namespace graphweld

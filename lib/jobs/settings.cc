@@ -1,15 +1,14 @@
 #include "jobs/settings.h"
 
-#include <sched.h>
-
 #include <algorithm>
 
 #include "formats/model_file.h"
 #include "formats/tensor_file.h"
+#include "jobs/job_files.h"
 #include "passes/interface.h"
-#include "report/terminal.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/resources.h"
 #include "verify/memory.h"
 
 namespace graphweld {
@@ -33,11 +32,9 @@ std::string ResolveInputName(const Graph& graph, const std::string& name) {
 
 }  // namespace
 
-int MachineSettings::Threads() const {
-  if (threads > 0) return threads;
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
+int MachineSettings::Threads() const { return threads > 0 ? threads : UsableCores(); }
+
+bool OutputSettings::prints() const { return !quiet && !TakesStandardOutput(report_file); }
 
 Pipeline MakePipeline(const PipelineSettings& settings) {
   Pipeline pipeline = DefaultPipeline(settings.level.value_or(kDefaultLevel));
@@ -54,8 +51,9 @@ Pipeline MakePipeline(const PipelineSettings& settings) {
   return pipeline;
 }
 
-Model LoadWithInterface(const std::string& path, const InterfaceSettings& settings) {
-  Model model = LoadModel(path);
+Model LoadWithInterface(const std::string& path, const InterfaceSettings& settings, int64_t* stored_bytes) {
+  Model model = LoadModel(path, stored_bytes);
+  if (settings.freeze_defaults) FreezeDefaults(model, settings.inputs);
   const bool cuts_inputs = !settings.inputs.empty();
   const auto is_cut = [&](const std::string& name) {
     return cuts_inputs && (name.empty() || std::ranges::count(settings.inputs, name) > 0);
@@ -71,6 +69,21 @@ Model LoadWithInterface(const std::string& path, const InterfaceSettings& settin
   }
   if (!settings.unused_outputs.empty()) DropOutputs(model, settings.unused_outputs);
   return model;
+}
+
+InterfaceSettings InterfaceFor(InterfaceSettings settings, const Pipeline& pipeline) {
+  settings.freeze_defaults |= pipeline.freezes_defaults;
+  return settings;
+}
+
+void NoteDefaults(const Model& model, std::vector<std::string>& notes) {
+  const int64_t count = std::ranges::count_if(
+      model.graph().inputs, [](const Value* input) { return input->default_value && !input->uses.empty(); });
+  if (count == 0) return;
+  notes.push_back(StrCat(count,
+                         count == 1 ? " initializer is also an input" : " initializers are also inputs",
+                         ", which callers may override, so not folded; --freeze-defaults makes ",
+                         count == 1 ? "it a constant" : "them constants"));
 }
 
 InputRequest MakeInputRequest(const Model& model, const InputSettings& settings) {
@@ -96,14 +109,6 @@ VerifyOptions MakeVerifyOptions(const Model& model, const InputSettings& inputs,
   return {.request = MakeInputRequest(model, inputs),
           .trial = {tolerance, {machine.Threads(), machine.Target(), /*level=*/0}},
           .memory_budget = check.memory_budget.value_or(DefaultMemoryBudget())};
-}
-
-void DeliverReport(const OutputSettings& settings, const std::string& text) {
-  if (settings.report_file == "-") {
-    Print(text);
-  } else if (!settings.report_file.empty()) {
-    WriteFile(settings.report_file, text);
-  }
 }
 
 }  // namespace graphweld

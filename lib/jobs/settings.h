@@ -30,6 +30,7 @@ struct InterfaceSettings {
   NamedShapes input_shapes;
   std::vector<std::pair<std::string, int64_t>> dimensions;
   std::vector<std::string> inputs, outputs, unused_outputs;
+  bool freeze_defaults = false;
 };
 
 // Inputs for verifying and timing only.
@@ -58,14 +59,20 @@ struct OutputSettings {
   bool quiet = false;
 
   // Whether tables go to stdout: not when the report does, or under --quiet.
-  bool prints() const { return !quiet && report_file != "-"; }
+  bool prints() const;
 };
 
 // Reads the rule and pipeline files. Throws kInput or kUsage.
 Pipeline MakePipeline(const PipelineSettings& settings);
 
-// Loads the model, cuts it and fixes its shapes. Throws kInput or kUsage.
-Model LoadWithInterface(const std::string& path, const InterfaceSettings& settings);
+// As LoadModel, and then freezes its defaults, cuts it and fixes its shapes. Throws kInput or kUsage.
+Model LoadWithInterface(const std::string& path, const InterfaceSettings& settings,
+                        int64_t* stored_bytes = nullptr);
+
+// The interface as both the flags and the pipeline file ask for it.
+InterfaceSettings InterfaceFor(InterfaceSettings settings, const Pipeline& pipeline);
+// Adds a note if weights cannot be optimized because callers may override them.
+void NoteDefaults(const Model& model, std::vector<std::string>& notes);
 
 // Checks the names, and reads the user's data. Inputs that the folder has no file for are left empty, to be
 // generated. Throws kInput or kUsage.
@@ -74,8 +81,5 @@ InputRequest MakeInputRequest(const Model& model, const InputSettings& settings)
 // For comparing another model with `model`.
 VerifyOptions MakeVerifyOptions(const Model& model, const InputSettings& inputs,
                                 const MachineSettings& machine, const CheckSettings& check);
-
-// Writes `text` to the report's file or to stdout; nothing when no report was asked for.
-void DeliverReport(const OutputSettings& settings, const std::string& text);
 
 }  // namespace graphweld

@@ -215,15 +215,15 @@ class Tuner {
 
 }  // namespace
 
-TuneResult Tune(const TuneSettings& settings) {
+TuneResult Tune(const TuneSettings& settings, FileTransaction& files) {
   const Model model = LoadModel(settings.model);
   TuneResult result{.report = {.command = "tune", .original_graph = settings.model},
                     .tuning_file = settings.execution.tuning_file};
   std::string& file = result.tuning_file;
   if (file.empty()) file = std::filesystem::path(settings.model).replace_extension(".tuning.json");
   // Read first: a file that is something else must not be replaced, nor found out after all the timing.
-  std::vector<TuningEntry> entries;
-  if (std::error_code ignored; std::filesystem::is_regular_file(file, ignored)) entries = LoadTuning(file);
+  files.Reserve(file);
+  TuningToExtend(file);
 
   const InputRequest request = MakeInputRequest(model, settings.inputs);
   const Inputs inputs = NamingFile(settings.model, [&] { return TimingInputs(model, request); });
@@ -235,9 +235,12 @@ TuneResult Tune(const TuneSettings& settings) {
   result.winner = VariantName(*best);
   TuningEntry entry = NewTuningEntry(model, inputs);
   entry.options = *best;
-  std::erase_if(entries, [&](const TuningEntry& old) { return SameWork(old, entry); });
-  entries.push_back(std::move(entry));
-  SaveTuning(entries, file);
+  files.Update(file, [file, entry] {
+    std::vector<TuningEntry> entries = TuningToExtend(file);  // Another job may have added some meanwhile.
+    std::erase_if(entries, [&](const TuningEntry& old) { return SameWork(old, entry); });
+    entries.push_back(entry);
+    return TuningJson(entries);
+  });
   return result;
 }
 

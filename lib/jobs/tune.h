@@ -7,6 +7,7 @@
 
 #include "jobs/execution.h"
 #include "report/report.h"
+#include "support/file_transaction.h"
 
 namespace graphweld {
 
@@ -28,6 +29,6 @@ struct TuneResult {
   std::string tuning_file;
 };
 
-TuneResult Tune(const TuneSettings& settings);
+TuneResult Tune(const TuneSettings& settings, FileTransaction& files);
 
 }  // namespace graphweld

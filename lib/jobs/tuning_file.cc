@@ -7,6 +7,7 @@
 #include "report/version.h"
 #include "support/files.h"
 #include "support/json.h"
+#include "support/staged_file.h"
 
 namespace graphweld {
 namespace {
@@ -62,6 +63,18 @@ Json EntryJson(const TuningEntry& entry) {
   return json;
 }
 
+std::vector<TuningEntry> ParseTuning(const std::string& path, const MappedFile& file) {
+  return NamingFile(path, [&] {
+    const std::unique_ptr<const Json> json = Json::Parse(Utf8Text(file.text()));
+    Require(json->Find("entries") != nullptr, "this is not a tuning file; 'graphweld tune' writes one");
+    json->RequireVersion("version", kTuningVersion);
+    json->AllowOnly(std::vector<std::string>{"$schema", "version", "entries"});
+    std::vector<TuningEntry> entries;
+    for (const Json& entry : json->At("entries").Items()) entries.push_back(ReadEntry(entry));
+    return entries;
+  });
+}
+
 }  // namespace
 
 TuningEntry NewTuningEntry(const Model& model, const Inputs& inputs) {
@@ -75,24 +88,20 @@ bool SameWork(const TuningEntry& a, const TuningEntry& b) {
 }
 
 std::vector<TuningEntry> LoadTuning(const std::string& path) {
-  const std::string text = ReadTextFile(path);
-  return NamingFile(path, [&] {
-    const std::unique_ptr<const Json> json = Json::Parse(text);
-    Require(json->Find("entries") != nullptr, "this is not a tuning file; 'graphweld tune' writes one");
-    json->RequireVersion("version", kTuningVersion);
-    json->AllowOnly(std::vector<std::string>{"$schema", "version", "entries"});
-    std::vector<TuningEntry> entries;
-    for (const Json& entry : json->At("entries").Items()) entries.push_back(ReadEntry(entry));
-    return entries;
-  });
+  return ParseTuning(path, *MappedFile::Open(path));
 }
 
-void SaveTuning(const std::vector<TuningEntry>& entries, const std::string& path) {
+std::vector<TuningEntry> TuningToExtend(const std::string& path) {
+  if (!FileStamp::Of(path) || Destination::Of(path).is_stream) return {};
+  return ParseTuning(path, *MappedFile::Peek(path));
+}
+
+std::string TuningJson(const std::vector<TuningEntry>& entries) {
   Json json(Json::Kind::kObject);
   json.Add("version", Json::OfInteger(kTuningVersion));
   Json& list = json.Add("entries", Json(Json::Kind::kArray));
   for (const TuningEntry& entry : entries) list.Add(EntryJson(entry));
-  WriteFile(path, json.Print());
+  return json.Print();
 }
 
 }  // namespace graphweld

@@ -22,7 +22,9 @@ struct TuningEntry {
 TuningEntry NewTuningEntry(const Model& model, const Inputs& inputs);
 bool SameWork(const TuningEntry& a, const TuningEntry& b);  // In hardware, model and shapes.
 
-std::vector<TuningEntry> LoadTuning(const std::string& path);                       // Throws kInput.
-void SaveTuning(const std::vector<TuningEntry>& entries, const std::string& path);  // Throws kOutput.
+std::vector<TuningEntry> LoadTuning(const std::string& path);  // Throws kInput.
+// The same for a file that is to be replaced, and so is no input. Empty if there is none yet.
+std::vector<TuningEntry> TuningToExtend(const std::string& path);
+std::string TuningJson(const std::vector<TuningEntry>& entries);
 
 }  // namespace graphweld

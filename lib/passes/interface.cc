@@ -150,8 +150,11 @@ void FixInputShape(Model& model, const std::string& name, const Dims& dims) {
          old.ToString(), why);
   };
   if (!old.is_tensor() || (old.shape && old.rank() != std::ssize(dims))) refuse("");
-  if (input.default_value && input.default_value.dims() != dims) refuse(", which has a default value");
+  const auto keeps = [](int64_t size, int64_t wanted) { return wanted == size || wanted == kKeptDimension; };
+  if (input.default_value && !std::ranges::equal(input.default_value.dims(), dims, keeps))
+    refuse(", which has a default value");
   for (int axis = 0; axis < std::ssize(dims); ++axis) {
+    if (dims[axis] == kKeptDimension) continue;
     if (dims[axis] < 0 || dims[axis] > kMaxDimension) refuse(": a size is out of range");
     const std::string symbol = old.shape ? old.dim(axis).symbol() : "";
     if (symbol.empty()) continue;
@@ -159,7 +162,12 @@ void FixInputShape(Model& model, const std::string& name, const Dims& dims) {
     if (now.is_constant() && now != dims[axis]) refuse(StrCat(": ", symbol, " would have two sizes"));
     SubstituteEverywhere(model, symbol, dims[axis]);
   }
-  input.declared.shape = ToShape(dims);
+  Shape shape = ToShape(dims);
+  for (int axis = 0; axis < std::ssize(dims); ++axis) {
+    if (dims[axis] != kKeptDimension) continue;
+    shape[axis] = old.shape ? input.declared.dim(axis) : Expr::Symbol(StrCat(input.name, "_dim", axis));
+  }
+  input.declared.shape = std::move(shape);
   InferAndRedeclare(model);
 }
 
@@ -174,6 +182,18 @@ void FixDimension(Model& model, const std::string& symbol, int64_t size) {
     FailUnknown("open dimension", symbol, names);
   }
   InferAndRedeclare(model);
+}
+
+void FreezeDefaults(Model& model, const std::vector<std::string>& except) {
+  const size_t frozen = std::erase_if(model.graph().inputs, [&](Value* input) {
+    if (!input->default_value || std::ranges::count(except, input->name) > 0) return false;
+    Value& constant = model.NewConstant(input->name, input->default_value);
+    constant.tensor_extras = input->tensor_extras;
+    for (const Use& use : std::vector(input->uses)) Relink(*use.node, use.index, &constant);
+    input->alive = false;
+    return true;
+  });
+  if (frozen > 0) InferModel(model);
 }
 
 void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs) {

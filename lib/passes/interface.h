@@ -10,9 +10,14 @@
 
 namespace graphweld {
 
+inline constexpr int64_t kKeptDimension = -1;  // For FixInputShape: this axis stays as it is declared.
+
 // Also fixes the input's symbols wherever else they are declared. An empty name means the only input.
 void FixInputShape(Model& model, const std::string& input, const Dims& dims);
 void FixDimension(Model& model, const std::string& symbol, int64_t size);
+
+// Turns the inputs that have a default value into constants, but for those named.
+void FreezeDefaults(Model& model, const std::vector<std::string>& except);
 
 // Makes these tensors the inputs or the outputs (an empty list keeps them) and drops what is not needed.
 void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "ops/schema.h"
 #include "passes/rule_passes.h"
 #include "support/error.h"
 
@@ -73,7 +74,10 @@ void KeepOnly(Pipeline& pipeline, const std::vector<std::string>& passes_and_rul
 
 void Skip(Pipeline& pipeline, const std::vector<std::string>& passes_and_rules) {
   for (const std::string& name : passes_and_rules) {
-    RequireKnown(pipeline, name);
+    const size_t colon = name.find(':');
+    RequireKnown(pipeline, name.substr(0, colon));
+    if (colon != std::string::npos && FirstOpsetWith(name.substr(colon + 1), kFirstOpset) == 0)
+      Fail(ErrorKind::kUsage, "'", name, "' does not end in a standard operator, as no_ops:Dropout does");
     pipeline.limits.skipped_names.insert(name);
   }
 }

@@ -22,6 +22,8 @@ struct Pipeline {
   PassOptions options;
   RewriteLimits limits;
   int opset = 0;  // Not 0: first raise the model to this opset.
+  bool freezes_defaults =
+      false;  // For whoever loads the model: it changes the interface. See FreezeDefaults.
 };
 
 Pipeline DefaultPipeline(int level);  // 0 to 3.

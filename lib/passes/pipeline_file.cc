@@ -62,8 +62,8 @@ void ReadOptions(const Json& object, PassOptions& options) {
 
 void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipeline) {
   if (file.Find("version")) file.RequireVersion("version", kFormatVersion);
-  file.AllowOnly(
-      Keys{"$schema", "version", "description", "level", "opset", "rules", "passes", "skip", "options"});
+  file.AllowOnly(Keys{"$schema", "version", "description", "level", "opset", "freeze_defaults", "rules",
+                      "passes", "skip", "options"});
   if (file.Find("level")) {
     int level = 0;
     ReadNumber(file, "level", 0, 3, level);
@@ -72,6 +72,7 @@ void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipe
     pipeline.limits.exactness = standard.limits.exactness;
   }
   ReadNumber(file, "opset", kFirstOpset, kLastOpset, pipeline.opset);
+  if (const Json* freeze = file.Find("freeze_defaults")) pipeline.freezes_defaults = freeze->Bool();
   if (const Json* options = file.Find("options")) ReadOptions(*options, pipeline.options);
   for (const std::string& name : Names(file, "rules")) {
     const std::string path = (folder / name).string();

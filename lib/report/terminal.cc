@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/json.h"
 
 namespace graphweld {
 namespace {
@@ -43,6 +44,21 @@ std::string Shortened(std::string_view text, size_t limit) {
   while (head > 0 && !StartsCharacter(text[head])) --head;
   while (tail < text.size() && !StartsCharacter(text[tail])) ++tail;
   return StrCat(text.substr(0, head), "...", text.substr(tail));
+}
+
+// The bytes of the character that `text` starts with if it must not be shown, or else 0: C1 controls, which
+// terminals obey; separators and direction overrides, which reorder a line; U+FFFE and U+FFFF, which XML
+// forbids.
+size_t UnprintableLength(std::string_view text) {
+  constexpr std::pair<std::string_view, std::string_view> kRanges[] = {{"\xC2\x80", "\xC2\x9F"},
+                                                                       {"\xE2\x80\xA8", "\xE2\x80\xAE"},
+                                                                       {"\xE2\x81\xA6", "\xE2\x81\xA9"},
+                                                                       {"\xEF\xBF\xBE", "\xEF\xBF\xBF"}};
+  for (const auto& [first, last] : kRanges) {
+    const std::string_view start = text.substr(0, first.size());
+    if (first <= start && start <= last) return start.size();
+  }
+  return 0;
 }
 
 std::string ThreeDigits(double value) {
@@ -83,6 +99,13 @@ std::string Printable(std::string_view text) {
   std::string result(text);
   std::ranges::replace(result, '\n', ' ');
   std::ranges::replace_if(result, [](unsigned char byte) { return byte < 0x20 || byte == 0x7F; }, '?');
+  if (std::ranges::none_of(result, [](unsigned char byte) { return byte > 0x7F; })) return result;
+  const std::string valid = ValidUtf8(std::exchange(result, ""));
+  for (std::string_view rest = valid; !rest.empty();) {
+    const size_t length = UnprintableLength(rest);
+    result += length ? '?' : rest.front();
+    rest.remove_prefix(std::max<size_t>(length, 1));
+  }
   return result;
 }
 

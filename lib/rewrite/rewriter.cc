@@ -86,6 +86,8 @@ bool Rewriter::Apply(const std::string& name, Node& anchor, const std::function<
   const bool capped = limits_.max_rewrites >= 0 && std::ssize(log_) >= limits_.max_rewrites;
   if (capped || !anchor.alive || limits_.skipped_names.contains(name) || runaways_.contains(name))
     return false;
+  if (!limits_.skipped_names.empty() && limits_.skipped_names.contains(StrCat(name, ":", anchor.op)))
+    return false;
   std::string site = StrCat(name, " at ", anchor.Label());
   if (limits_.skipped_sites.contains(site)) return false;
   Editor editor(model_);

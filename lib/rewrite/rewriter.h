@@ -29,7 +29,7 @@ struct Rewrite {
 
 struct RewriteLimits {
   Exactness exactness = Exactness::kRounding;
-  std::set<std::string> skipped_names;
+  std::set<std::string> skipped_names;  // "NAME:OPERATOR" skips it only where the anchor is that operator.
   std::set<std::string> skipped_sites;
   int64_t max_rewrites = -1;  // Later ones are refused. Replaying with a cap bisects a wrong result.
   uint64_t shuffle_seed = 0;  // Not 0: visit nodes in a seeded random order, to test confluence.

@@ -5,21 +5,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <atomic>
 #include <cctype>
 #include <cerrno>
 #include <cstring>
 #include <filesystem>
-#include <utility>
 
 #include "support/error.h"
+#include "support/file_transaction.h"
 
 namespace graphweld {
 namespace {
 
-constexpr size_t kBufferBytes = size_t{256} << 10;
-constexpr size_t kStreamedBytes = size_t{4} << 20;  // How much of a view is resident while it is written.
+constexpr size_t kPipeBlockBytes = size_t{256} << 10;
 constexpr size_t kMaxPipedBytes = size_t{2} << 30;
 
 struct Descriptor {
@@ -33,7 +30,7 @@ void RequireRead(bool succeeded, const std::string& path) {
 
 std::string ReadToEnd(int descriptor, const std::string& path) {
   std::string content;
-  std::string block(kBufferBytes, '\0');
+  std::string block(kPipeBlockBytes, '\0');
   while (const ssize_t count = read(descriptor, block.data(), block.size())) {
     RequireRead(count > 0, path);
     content.append(block, 0, count);
@@ -42,19 +39,35 @@ std::string ReadToEnd(int descriptor, const std::string& path) {
   return content;
 }
 
-std::string FolderOf(const std::string& path) {
-  const std::string folder = std::filesystem::path(path).parent_path();
-  return folder.empty() ? "." : folder;
-}
-
-std::string TemporaryBeside(const std::string& path) {
-  static std::atomic<int> count = 0;
-  return StrCat(FolderOf(path), "/.graphweld-", getpid(), "-", count++, ".tmp");
+FileStamp StampOf(const struct stat& status) {
+  const auto nanoseconds = [](const timespec& time) {
+    return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+  };
+  return {status.st_dev,
+          status.st_ino,
+          status.st_size,
+          nanoseconds(status.st_mtim),
+          nanoseconds(status.st_ctim),
+          S_ISREG(status.st_mode)};
 }
 
 }  // namespace
 
+std::optional<FileStamp> FileStamp::Of(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 ? std::optional(StampOf(status)) : std::nullopt;
+}
+
 std::shared_ptr<const MappedFile> MappedFile::Open(const std::string& path) {
+  std::shared_ptr<const MappedFile> file = Peek(path);
+  if (FileTransaction* transaction = FileTransaction::Current()) transaction->AddInput(path, file);
+  return file;
+}
+
+std::shared_ptr<const MappedFile> MappedFile::Peek(const std::string& path) {
+  if (const FileTransaction* transaction = FileTransaction::Current()) {
+    if (auto drained = transaction->FindPipe(path)) return drained;
+  }
   const int number = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   RequireRead(number >= 0, path);
   const Descriptor descriptor{number};
@@ -63,6 +76,7 @@ std::shared_ptr<const MappedFile> MappedFile::Open(const std::string& path) {
   Require(!S_ISDIR(status.st_mode), path, ": this is a folder, not a file");
 
   std::shared_ptr<MappedFile> file(new MappedFile);
+  file->stamp_ = StampOf(status);
   if (!S_ISREG(status.st_mode)) {
     file->piped_ = ReadToEnd(number, path);
     file->content_ = file->piped_;
@@ -70,17 +84,19 @@ std::shared_ptr<const MappedFile> MappedFile::Open(const std::string& path) {
     void* address = mmap(nullptr, status.st_size, PROT_READ, MAP_PRIVATE, number, 0);
     RequireRead(address != MAP_FAILED, path);
     file->content_ = {static_cast<const char*>(address), static_cast<size_t>(status.st_size)};
-    file->mapped_ = true;
+    file->faulted_ = GuardMapping(file->content_);
   }
   return file;
 }
 
 MappedFile::~MappedFile() {
-  if (mapped_) munmap(const_cast<char*>(content_.data()), content_.size());
+  if (!faulted_) return;
+  UnguardMapping(content_);
+  munmap(const_cast<char*>(content_.data()), content_.size());
 }
 
 void MappedFile::Release(std::span<const std::byte> part) const {
-  if (!mapped_ || part.empty()) return;
+  if (!faulted_ || part.empty()) return;
   // Rounding outward is harmless: a page that is still wanted comes back from the page cache.
   const size_t page = sysconf(_SC_PAGESIZE);
   const size_t offset = part.data() - bytes().data();
@@ -105,81 +121,20 @@ std::string ExtensionOf(const std::string& path) {
   return extension;
 }
 
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
-  struct stat earlier{};
-  const bool exists = stat(path_.c_str(), &earlier) == 0;
-  direct_ = exists && !S_ISREG(earlier.st_mode);
-  // A file without a name leaves nothing behind after a kill. Network file systems have no such files.
-  descriptor_ = direct_ ? open(path_.c_str(), O_WRONLY | O_CLOEXEC)
-                        : open(FolderOf(path_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  if (descriptor_ < 0 && !direct_) {
-    temporary_ = TemporaryBeside(path_);
-    descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-  }
-  Check(descriptor_ >= 0);
-  if (exists && !direct_) fchmod(descriptor_, earlier.st_mode & 0777);
+std::string FolderOf(const std::string& path) {
+  const std::string folder = std::filesystem::path(path).parent_path();
+  return folder.empty() ? "." : folder;
 }
 
-AtomicFile::~AtomicFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
-void AtomicFile::Check(bool succeeded) const {
-  if (!succeeded) Fail(ErrorKind::kOutput, path_, ": cannot write: ", std::strerror(errno));
-}
-
-void AtomicFile::WriteThrough(std::string_view bytes) {
-  // Only a hint: ext4 writes three times as fast into blocks that it has found at once.
-  fallocate(descriptor_, FALLOC_FL_KEEP_SIZE, lseek(descriptor_, 0, SEEK_CUR), std::ssize(bytes));
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-    Check(count >= 0);
-    bytes.remove_prefix(count);
-  }
-}
-
-void AtomicFile::Write(std::string_view bytes) {
-  size_ += static_cast<int64_t>(bytes.size());
-  if (buffer_.size() + bytes.size() > kBufferBytes) Flush();
-  if (bytes.size() > kBufferBytes) {
-    WriteThrough(bytes);
-  } else {
-    buffer_ += bytes;
-  }
-}
-
-void AtomicFile::Write(const Tensor& tensor) {
-  const std::span<const std::byte> bytes = tensor.bytes();
-  for (size_t done = 0; done < bytes.size(); done += kStreamedBytes) {
-    const auto part = bytes.subspan(done, std::min(kStreamedBytes, bytes.size() - done));
-    Write({reinterpret_cast<const char*>(part.data()), part.size()});
-    tensor.ReleasePages(part);
-  }
-}
-
-void AtomicFile::Flush() {
-  WriteThrough(buffer_);
-  buffer_.clear();
-}
-
-void AtomicFile::Commit() {
-  Flush();
-  if (direct_) return;
-  if (temporary_.empty()) {  // A link cannot replace a file, but a rename can.
-    temporary_ = TemporaryBeside(path_);
-    const std::string self = StrCat("/proc/self/fd/", descriptor_);
-    Check(linkat(AT_FDCWD, self.c_str(), AT_FDCWD, temporary_.c_str(), AT_SYMLINK_FOLLOW) == 0);
-  }
-  Check(close(std::exchange(descriptor_, -1)) == 0);
-  Check(rename(temporary_.c_str(), path_.c_str()) == 0);
-  temporary_.clear();
+bool NameIsTaken(const std::string& path) {
+  struct stat status{};
+  return lstat(path.c_str(), &status) == 0;
 }
 
 void WriteFile(const std::string& path, std::string_view content) {
-  AtomicFile file(path);
-  file.Write(content);
-  file.Commit();
+  FileTransaction files;
+  files.Write(path, content);
+  files.Commit();
 }
 
 void CreateFolder(const std::string& path) {

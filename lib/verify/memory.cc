@@ -1,23 +1,12 @@
 #include "verify/memory.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
+
+#include "support/resources.h"
 
 namespace graphweld {
 
-int64_t DefaultMemoryBudget() {
-  uint64_t bytes = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
-  if (uint64_t container = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> container) {
-    bytes = std::min(bytes, container);
-  }
-  for (const auto resource : {RLIMIT_DATA, RLIMIT_AS}) {
-    if (rlimit limit; getrlimit(resource, &limit) == 0) bytes = std::min<uint64_t>(bytes, limit.rlim_cur);
-  }
-  return static_cast<int64_t>(bytes / 2);
-}
+int64_t DefaultMemoryBudget() { return UsableMemoryBytes() / 2; }
 
 double BytesOfStatic(const Value& value) {
   if (!value.type.shape) return 0;

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from xml.etree import ElementTree
 
 import onnx
 import pytest
@@ -132,8 +133,7 @@ def test_a_killed_batch_leaves_no_process_and_resumes(batch, binary, models, wri
     process.kill()
     process.wait()
     endless.unlink()
-    (lock,) = (tmp_path / "out" / ".graphweld").glob("*.lock")
-    with lock.open() as file:
+    with (tmp_path / "out" / ".graphweld" / f"{socket.gethostname()}.lock").open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # A child that lived on would hold it.
     assert cached(batch()) == NAMES
 
@@ -175,6 +175,114 @@ def test_shards_cover_the_models_once_and_merge(batch, graphweld, read_report):
     graphweld("compare", "some.json", "all.json")
     assert "missing" in graphweld("compare", "all.json", "some.json", status=1).stdout
     graphweld("compare", "all.json", "part1/a.stats.json", status=3)
+
+
+@pytest.mark.parametrize("damage", ["figure", "swapped", "link"])
+def test_a_damaged_entry_is_made_again(batch, tmp_path, damage):
+    batch("--cache", "cache", "--no-bench")
+    entries = list((tmp_path / "cache").glob("*.entry"))
+    texts = [entry.read_text() for entry in entries]
+    (tmp_path / "precious").write_text("mine")
+    for index, entry in enumerate(entries):
+        entry.unlink()
+        if damage == "link":
+            entry.symlink_to("../precious")
+        else:
+            edited = texts[index].replace('optimized_operations\\": ', 'optimized_operations\\": 9')
+            entry.write_text(edited if damage == "figure" else texts[index - 1])
+    again = batch("--cache", "cache", "--no-bench")
+    assert cached(again) == [] and again["a.onnx"]["report"]["optimized_operations"] == 1
+    assert cached(batch("--cache", "cache", "--no-bench")) == NAMES and (tmp_path / "precious").read_text() == "mine"
+
+
+def test_a_restored_result_keeps_its_name_and_spares_other_data(batch, write_model, tmp_path):
+    name = "mod\udce8le.onnx"
+    weights = ", ".join(["2"] * 256)
+    write_model(f"g (float[256] x) => (float[256] y) <float[256] w = {{{weights}}}> {{ y = Mul(x, w) }}", f"big/{name}")
+    flags = ("--cache", "cache", "--external-data", "--no-bench")
+    batch(*flags, source="big")
+    (data,) = (tmp_path / "out").glob("*.data")
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / data.name).write_text("mine")
+    assert len(cached(batch(*flags, source="big", output="other"))) == 1
+    assert (tmp_path / "other" / data.name).read_text() == "mine"
+    restored = onnx.load((tmp_path / "other" / name).rename(tmp_path / "other" / "plain.onnx"))
+    assert set(onnx.numpy_helper.to_array(restored.graph.initializer[0])) == {2}
+
+
+def test_whatever_is_skipped_is_named(graphweld, models, write_model, read_report, root):
+    write_model("g (float[n] x) => (float[n] y) { y = Sin(x) }", "elsewhere/d.onnx")
+    for link, target in {"linked": "../elsewhere", "again": "sub", "up": "..", "lost": "nowhere"}.items():
+        (models / link).symlink_to(target)
+    (models / "wide.json").write_text((root / "samples" / "classifier.json").read_text(), encoding="utf-16")
+    (models / "a.onnx_data_1").write_bytes(b"\x08" * 64)
+    (models / "config.pbtxt").write_text('platform: "onnxruntime_onnx"')
+    shutil.copy(models / "a.onnx", models / ".old.onnx")
+    os.mkfifo(models / "pipe.onnx")
+    done = graphweld("batch", models, "-o", "out", "--no-bench", status=1)
+    summary = read_report("out/summary.json", "summary")
+    errors = {entry["model"]: entry["error"] for entry in summary["models"]}
+    assert "UTF-16" in errors.pop("wide.json") and errors == dict.fromkeys([*NAMES, "linked/d.onnx"])
+    doubtful, plain = (
+        [".old.onnx", "again", "lost", "pipe.onnx", "up"],
+        ["a.onnx_data_1", "config.json", "config.pbtxt"],
+    )
+    assert [file["path"] for file in summary["skipped"]] == sorted(doubtful + plain)
+    assert all(f"skipped {name}:" in done.stderr for name in doubtful) and all(name in done.stdout for name in plain)
+
+
+def test_a_model_with_the_summarys_name_fails_alone(batch, models, root):
+    shutil.copy(root / "samples" / "classifier.json", models / "summary.json")
+    entries = batch("--no-bench", status=1)
+    assert "Rename" in entries.pop("summary.json")["error"] and list(entries) == NAMES
+
+
+def test_options_from_a_pipe_reach_every_model(graphweld, models, read_report):
+    graphweld("batch", models, "-o", "out", "--config", "/dev/stdin", "--no-bench", stdin=None, input='{"level": 0}')
+    reports = [entry["report"] for entry in read_report("out/summary.json", "summary")["models"]]
+    assert [report["optimized_operations"] for report in reports] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("change", ["touched", "content", "added", "options"])
+def test_a_stale_shard_does_not_pass_the_gate(batch, graphweld, models, tmp_path, change):
+    for shard in ("1/2", "2/2"):
+        batch("--shard", shard, "--no-bench")
+    shutil.copy(tmp_path / "out" / "summary.json", tmp_path / "base.json")
+    shutil.copy(tmp_path / "out" / "summary-2-of-2.json", tmp_path / "second.json")
+    second = models / "sub" / "b.onnx"
+    content = (models / "a.onnx" if change == "content" else second).read_bytes()
+    (models / "z.onnx" if change == "added" else second).write_bytes(content)
+    entries = batch("--shard", "1/2", "--no-bench", *(["-O1"] if change == "options" else []))
+    current = change == "touched"
+    assert ("sub/b.onnx" in entries) == (tmp_path / "out" / "summary-2-of-2.json").exists() == current
+    graphweld("compare", "base.json", "out/summary.json", status=0 if current else 1)
+    if change == "options":
+        graphweld("merge", "out/summary-1-of-2.json", "second.json", "-o", "all.json", status=3)
+
+
+def test_a_missing_shard_fails_the_gate_even_if_its_models_are_new(batch, graphweld):
+    batch("--no-bench", source="models/a.onnx", output="base")
+    batch("--no-bench", "--shard", "1/3")
+    assert "1 of 3" in graphweld("compare", "base/summary.json", "out/summary.json", status=1).stdout
+
+
+def test_a_killed_batch_leaves_no_stale_summary(batch, binary, models, write_model, tmp_path):
+    batch("--no-bench")
+    write_model(ENDLESS, "models/a.onnx")
+    process = subprocess.Popen([binary, "batch", models, "-o", tmp_path / "out", "--runs", "2", "--no-bench"])
+    wait_for(lambda: children(process.pid))
+    process.kill()
+    process.wait()
+    assert not (tmp_path / "out" / "summary.json").exists()
+
+
+def test_odd_characters_reach_neither_the_terminal_nor_xml(graphweld, models, tmp_path):
+    odd = "\uffff\x9b\u202e\udc9b"
+    shutil.copy(models / "a.onnx", models / f"é{odd}.onnx")
+    table = graphweld("batch", models, "-o", "out", "--no-bench").stdout
+    assert "é???\ufffd.onnx" in table
+    graphweld("compare", "out/summary.json", "out/summary.json", "--junit", "gate.xml")
+    assert "é???\ufffd.onnx" in {case.get("classname") for case in ElementTree.parse(tmp_path / "gate.xml").iter()}
 
 
 def test_the_ci_recipe(binary, models, root, write_model, tmp_path):

@@ -4,8 +4,10 @@ import json
 import os
 import pty
 import re
+import shutil
 import subprocess
 
+import numpy as np
 import onnx
 import pytest
 
@@ -133,3 +135,46 @@ def test_inspect_counts(graphweld, layer):
     assert (facts["inputs"][0]["shape"], facts["weights"], facts["weight_bytes"]) == (["batch", 2], 9, 36)
     assert facts["flops"] == 2 * 10 * 2 * 3 + 30 + 30
     assert re.search(r"Input +x +float32\[batch,2\]", graphweld("inspect", layer).stdout)
+
+
+@pytest.mark.parametrize("how", ["--freeze-defaults", "--config=frozen.json"])
+def test_defaults_draw_a_note_until_they_are_frozen(graphweld, write_model, oracle, tmp_path, how):
+    source = write_model("""g (float[2] x, float[2] w) => (float[2] y, float[2] w) <float[2] w = {1, 2}> {
+        n = Neg(w) y = Pow(x, n) }""")
+    (tmp_path / "frozen.json").write_text('{"freeze_defaults": true}')
+    assert "--freeze-defaults" in graphweld(source, "-o", "out.onnx", "--no-bench").stderr
+    assert graphweld(source, "-o", "out.onnx", "--no-bench", how).stderr == ""
+    graphweld("batch", source, "-o", "batch", "--no-bench", how)
+    for path in ("out.onnx", "batch/in.onnx"):
+        graph = onnx.load(tmp_path / path).graph
+        assert [value.name for value in graph.input] == ["x"] and "Neg" not in [node.op_type for node in graph.node]
+        assert [y.tolist() for y in oracle(path, {"x": np.full(2, 2, np.float32)})] == [[0.5, 0.25], [1, 2]]
+
+
+@pytest.mark.parametrize(
+    ("membership", "files"),
+    [
+        ("0::/job", {"job/memory.max": 1 << 20, "job/memory.high": "max"}),
+        ("0::/job", {"job/memory.max": "max", "job/memory.high": 1 << 20}),
+        ("0::/job/task", {"job/memory.max": 1 << 20, "job/task/memory.max": "max", "job/task/memory.high": "max"}),
+        ("4:memory:/job/task", {"memory/job/memory.limit_in_bytes": 1 << 20}),
+        ("0::/", {"cpu.max": "100000 100000", "cgroup.controllers": "cpu"}),
+    ],
+)
+def test_a_containers_limits_are_seen(binary, write_model, read_report, tmp_path, membership, files):
+    namespace = ["unshare", "--map-root-user", "--mount"]
+    if not shutil.which("unshare") or subprocess.run([*namespace, "true"]).returncode != 0:
+        pytest.skip("a control group of the test's own needs a mount namespace")
+    for name, content in {**files, "membership": membership}.items():
+        (tmp_path / "groups" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "groups" / name).write_text(f"{content}\n")
+    source = write_model("g (float[512,512] x) => (float[512,512] y) { a = Identity(x) y = Relu(a) }")
+    script = 'mount --bind groups /sys/fs/cgroup && mount --bind groups/membership /proc/$$/cgroup && exec "$0" "$@"'
+    subprocess.run(
+        [*namespace, "sh", "-c", script, binary, source, "out.onnx", "--runs", "2"], cwd=tmp_path, check=True
+    )
+    report = read_report("out.stats.json")
+    if "cpu.max" in files:
+        assert report["variants"][0]["performance_profile"]["threads"] == 1
+    else:
+        assert "--memory-budget" in report["notes"][0]

@@ -101,3 +101,11 @@ def test_other_files_are_refused(gate, graphweld, root):
     assert "newer" in gate(lambda report: report.update(schema_version=2), status=3).stderr
     assert "optimized_flops" in gate(lambda report: report.update(optimized_flops="many"), status=3).stderr
     assert "neither" in graphweld("compare", "base.json", root / "samples" / "pipeline.json", status=3).stderr
+
+
+def test_numbers_count_by_value(gate):
+    def change(report):
+        report["test_shapes"] = {name: [float(size) for size in sizes] for name, sizes in report["test_shapes"].items()}
+        report["optimized_flops"] += 1
+
+    gate(change, status=1)

@@ -92,6 +92,19 @@ def test_a_data_file_on_request(graphweld, tmp_path):
     assert fill_of(tmp_path / "out.onnx") == 1
 
 
+@pytest.mark.parametrize("as_node", [False, True])
+def test_what_shape_inference_reads_stays_in_the_model(graphweld, write_model, oracle, tmp_path, as_node):
+    count = 200
+    sizes, parts = f"int64[{count}] sizes = {{{', '.join(['2'] * count)}}}", ", ".join(f"p{i}" for i in range(count))
+    weights = f"float[{2 * count}] w = {{{', '.join(['3'] * 2 * count)}}}"
+    node = f"sizes = Constant<value = {sizes.replace('sizes =', '')}>()" if as_node else ""
+    source = write_model(f"""g (float[{2 * count}] x) => (float[2] y) <{weights}{"" if as_node else ", " + sizes}> {{
+        {node} m = Mul(x, w) {parts} = Split(m, sizes) y = Sum({parts}) }}""")
+    graphweld("convert", source, "-o", "out.onnx", "--external-data")
+    assert (tmp_path / "out.onnx.data").stat().st_size == 8 * count
+    assert oracle("out.onnx", {"x": np.ones(2 * count, np.float32)})[0].tolist() == [3 * count] * 2
+
+
 def test_links_into_a_cache_of_blobs_are_followed(graphweld, tmp_path):
     source = save_split(tmp_path / "snapshots" / "main" / "m.onnx")
     (tmp_path / "blobs").mkdir()

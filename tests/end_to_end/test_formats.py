@@ -213,3 +213,20 @@ def test_numpy_files_are_read_and_written(graphweld, write_model, tmp_path, dtyp
     np.save(tmp_path / "a_b.npy", values)
     graphweld("run", model, "--input-data", ".", "--output-dir", "out")
     np.testing.assert_array_equal(np.load(tmp_path / "out" / "output_0.npy"), values)
+
+
+@pytest.mark.parametrize("extension", ["txtpb", "textproto", "prototxt", "pbtxt"])
+def test_protobufs_text_format_both_ways(graphweld, layer, tmp_path, extension):
+    model = onnx.load(layer)
+    weights = np.random.default_rng(0).standard_normal(300).astype(np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "é"))
+    onnx.save(model, tmp_path / f"theirs.{extension}")
+    graphweld("convert", f"theirs.{extension}", "-o", f"ours.{extension}")
+    assert onnx.load(tmp_path / f"ours.{extension}") == model
+    graphweld("inspect", layer.rename(tmp_path / f"binary.{extension}"))
+
+
+def test_protobufs_text_format_has_errors_of_its_own(graphweld, tmp_path):
+    for name, cause in (("m.txtpb", "line 2"), ("m.onnx", ".txtpb")):
+        (tmp_path / name).write_text("ir_version: 9\ngarph {}")
+        assert cause in graphweld("inspect", name, status=3).stderr

@@ -9,6 +9,7 @@
 
 #include "formats/model_file.h"
 #include "formats/numpy.h"
+#include "formats/wire.h"
 #include "support/error.h"
 #include "support/files.h"
 
@@ -55,6 +56,15 @@ TEST_CASE("every format gives the model back") {
       CHECK(ModelText(LoadModel(scratch / name)) == ModelText(Sample()));
     }
   }
+}
+
+TEST_CASE("indices do not change with the bytes that they were read from") {
+  std::vector<int64_t> stored(256, 3);
+  const Tensor indices = PayloadOf(ElementType::kInt64, {256}, std::as_bytes(std::span(stored)), nullptr);
+  const Tensor weights = PayloadOf(ElementType::kFloat64, {256}, std::as_bytes(std::span(stored)), nullptr);
+  stored[0] = 0;
+  CHECK(indices.IntAt(0) == 3);
+  CHECK(weights.DoubleAt(0) == 0);
 }
 
 TEST_CASE("a damaged model is read or refused") {

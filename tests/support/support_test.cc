@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <limits>
 
+#include "support/file_transaction.h"
 #include "support/files.h"
 #include "support/integers.h"
 #include "support/json.h"
@@ -71,9 +72,8 @@ TEST_CASE("a file changes only on commit, and a mapping keeps the old content") 
   WriteFile(path, "old");
   const auto mapped = MappedFile::Open(path);
   {
-    AtomicFile abandoned(path);
-    abandoned.Write("abandoned");
-    abandoned.Flush();
+    FileTransaction abandoned;
+    abandoned.Write(path, std::string(1 << 20, 'x'));
   }
   CHECK(ReadTextFile(path) == "old");
   WriteFile(path, "\xEF\xBB\xBFnew");

@@ -6,10 +6,12 @@
 #include <filesystem>
 #include <set>
 
-#include "formats/model_file.h"
 #include "jobs/batch/cache.h"
+#include "jobs/batch/digest.h"
 #include "jobs/batch/discovery.h"
+#include "jobs/batch/summaries.h"
 #include "jobs/failure.h"
+#include "jobs/job_files.h"
 #include "report/terminal.h"
 #include "report/version.h"
 #include "support/files.h"
@@ -19,23 +21,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Everything but the model that a result depends on.
-std::string SettingsKey(const BatchSettings& settings) {
-  const OptimizeSettings& job = settings.job;
-  std::string key = StrCat(ProgramVersion(), "\n", HashOfFile("/proc/self/exe"), "\n", settings.job_flags);
+// The rules, the pipeline and the samples. They become inputs of the whole batch.
+std::string HashOfSettingsFiles(const OptimizeSettings& job) {
+  std::string key;
   // This also finds a wrong name or rule, which would otherwise fail every model.
   const Pipeline pipeline = MakePipeline(job.pipeline);
   for (const RuleSource& rules : pipeline.options.user_rules) key += HashOf(rules.text);
-  std::vector<std::string> files;
-  if (!job.pipeline.config_file.empty()) files.push_back(job.pipeline.config_file);
+  if (!job.pipeline.config_file.empty()) key += HashOf(ReadTextFile(job.pipeline.config_file));
   if (!job.inputs.data_folder.empty()) {
     std::error_code error;
     const fs::directory_iterator entries(job.inputs.data_folder, error);
     Require(!error, job.inputs.data_folder, ": ", error.message());
-    std::ranges::copy_if(std::set<fs::path>(begin(entries), end(entries)), std::back_inserter(files),
-                         [](const fs::path& path) { return fs::is_regular_file(path); });
+    for (const fs::path& path : std::set<fs::path>(begin(entries), end(entries))) {
+      if (fs::is_regular_file(path, error))
+        key += path.filename().string() + HashOf(MappedFile::Open(path)->text());
+    }
   }
-  for (const std::string& file : files) key += StrCat("\n", file, " ", HashOfFile(file));
+  return HashOf(key);
+}
+
+// Everything but the model that a result depends on.
+std::string SettingsKey(const BatchSettings& settings, const std::string& options) {
+  const OptimizeSettings& job = settings.job;
+  std::string key = StrCat(options, "\n", HashOfFile("/proc/self/exe"), "\n", settings.job_flags);
   key += StrCat("\n", settings.limits.memory_bytes.value_or(0));  // It sets the default budget.
   if (!job.no_bench) key += StrCat("\n", ThisMachine().cpu, " ", job.machine.Threads());
   return key;
@@ -55,13 +63,25 @@ class Batch {
         own_folder_(output_ / ".graphweld"),
         cache_folder_(settings.cache_folder.empty() ? own_folder_ / "cache"
                                                     : fs::path(settings.cache_folder)),
-        settings_key_(SettingsKey(settings)) {}
+        found_(FindModels(settings.sources, {output_, cache_folder_})),
+        options_(
+            HashOf(StrCat(ProgramVersion(), "\n", settings.shared_flags, HashOfSettingsFiles(settings.job)))),
+        settings_key_(SettingsKey(settings, options_)) {}
 
   BatchSummary Run() const {
     const std::vector<BatchModel> models = ModelsOfShard();
     CreateFolder(own_folder_);
     if (!settings_.no_cache) CreateFolder(cache_folder_);
-    BatchSummary summary{settings_.shard_count, {settings_.shard}, std::vector<BatchEntry>(models.size())};
+    BatchSummary summary{settings_.shard_count,
+                         {settings_.shard},
+                         std::vector<BatchEntry>(models.size()),
+                         found_.skipped,
+                         options_};
+    const SummaryFiles summaries(output_, found_.models, settings_.shard_count, options_);
+    summaries.RemoveStale();
+    for (const SkippedFile& file : found_.skipped) {
+      if (file.doubtful) PrintNote(StrCat("skipped ", file.path, ": ", file.reason));
+    }
     Progress progress(settings_.quiet);
     int finished = 0;
     progress.Show("", 0, std::ssize(models));
@@ -77,26 +97,28 @@ class Batch {
             PrintNote(StrCat(entry.status, ": ", entry.error.substr(0, entry.error.find('\n'))));
           progress.Show(entry.model, ++finished, std::ssize(models));
         });
-    WriteSummaries(summary);
+    summaries.Write(summary);
     return summary;
   }
 
  private:
   std::vector<BatchModel> ModelsOfShard() const {
-    const std::vector<BatchModel> all = FindModels(settings_.sources, {output_, cache_folder_});
-    Require(!all.empty(), Join(settings_.sources, ", "), ": no models found");
+    const std::vector<BatchModel>& all = found_.models;
+    Require(!all.empty(), Join(settings_.sources, ", "), ": no models found",
+            found_.skipped.empty() ? "" : "\n" + SkippedText(found_.skipped));
     std::set<fs::path> inputs;
     std::error_code ignored;
-    const auto place = [&](const fs::path& path) {
-      return fs::weakly_canonical(fs::absolute(path).parent_path(), ignored) / path.filename();
+    const auto real = [&](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path), ignored); };
+    for (const BatchModel& model : all) inputs.insert(real(model.path));
+    const auto require_no_input = [&](const fs::path& path) {
+      if (inputs.contains(real(path)))
+        Fail(ErrorKind::kUsage, path.string(), " would be overwritten\nChoose another --output-dir.");
     };
-    for (const BatchModel& model : all) inputs.insert(place(model.path));
+    require_no_input(output_ / "summary.json");
     std::vector<BatchModel> own;
     for (int i = 0; i < std::ssize(all); ++i) {
-      if (inputs.contains(place(output_ / all[i].name))) {
-        Fail(ErrorKind::kUsage, (output_ / all[i].name).string(),
-             " would be overwritten\nChoose another --output-dir.");
-      }
+      require_no_input(output_ / all[i].name);
+      require_no_input(output_ / all[i].report_name);
       if (i % settings_.shard_count == settings_.shard - 1) own.push_back(all[i]);
     }
     return own;
@@ -119,7 +141,11 @@ class Batch {
 
   BatchEntry Attempt(const BatchModel& model) const {
     try {
-      return Work(model);
+      RequireOwnName(model);
+      // Work shares this lock and timing owns it. Shards on one machine take the same one.
+      const FileLock machine(own_folder_ / (HostName() + ".lock"));
+      machine.Share();
+      return InTransaction([&](FileTransaction& files) { return Work(model, machine, files); });
     } catch (const std::exception& exception) {
       const auto [status, message] = FailureOf(exception);
       const bool names_file = message.find(model.path) != std::string::npos;
@@ -129,72 +155,61 @@ class Batch {
     }
   }
 
-  BatchEntry Work(const BatchModel& model) const {
-    // Work shares this lock and timing owns it. Shards on one machine take the same one.
-    const FileLock machine(own_folder_ / (HostName() + ".lock"));
-    machine.Share();
+  void RequireOwnName(const BatchModel& model) const {
+    if (SummaryFiles::IsSummaryName(model.name) ||
+        std::ranges::count(found_.models, model.name, &BatchModel::report_name) > 0) {
+      Fail(ErrorKind::kUsage, model.path,
+           ": the batch needs this name for a summary or a report\nRename the model.");
+    }
+  }
+
+  BatchEntry Work(const BatchModel& model, const FileLock& machine, FileTransaction& files) const {
     OptimizeSettings job = settings_.job;
     job.input = model.path;
     job.output = output_ / model.name;
     job.report = {output_ / model.report_name, /*quiet=*/true};
     job.before_timing = [&] { machine.Own(); };
-    const fs::path folder = fs::path(job.output).parent_path();
 
+    // They are inputs from before they are hashed, so a result cannot be stored under another content's key.
+    MappedFile::Open(model.path);
+    const std::vector<std::string> sources = FilesOfModel(model.path);
+    for (const std::string& source : sources) MappedFile::Open(source);
+    BatchEntry entry{.status = "done",
+                     .exit_status = 0,
+                     .report_file = model.report_name,
+                     .source_hash = HashOfContents(sources),
+                     .source_stamp = HashOfStamps(sources)};
     // A model names its data file, so its own name is part of the result.
-    std::string content =
-        StrCat(settings_key_, "\n", fs::path(model.name).filename().string(), HashOfFile(model.path));
-    for (const std::string& file : DataFilesOf(model.path)) content += HashOfFile(file);
-    const std::string key = HashOf(content);
+    const std::string key =
+        HashOf(StrCat(settings_key_, "\n", fs::path(model.name).filename().string(), entry.source_hash));
     const ResultCache cache(cache_folder_);
-    CreateFolder(folder);
-    if (const auto report = settings_.no_cache ? std::nullopt : cache.Restore(key, folder)) {
-      WriteFile(job.report.report_file, WithPaths(*report, job.input, job.output));
-      return {"", "done", /*cached=*/true, 0, "", 0, model.report_name, GatedPart(*report)};
-    }
+    CreateFolder(fs::path(job.output).parent_path());
 
-    const OptimizeOutcome outcome = Optimize(job);
-    const std::string report = ReportJson(outcome.report);
-    const bool done = outcome.refusal.empty();
-    if (done && !settings_.no_cache) {
-      std::vector<std::string> files = DataFilesOf(job.output);
-      files.push_back(job.output);
-      cache.Store(key, files, report);
+    std::string report;
+    if (const auto restored = settings_.no_cache ? std::nullopt : cache.Restore(files, key, job.output)) {
+      report = ForOtherFiles(restored->report, job.input, job.output, restored->model_bytes);
+      files.Write(job.report.report_file, report);
+      entry.cached = true;
+    } else if (const OptimizeOutcome outcome = Optimize(job, files); outcome.refusal.empty()) {
+      report = ReportJson(outcome.report);
+      if (!settings_.no_cache) cache.Store(files, key, job.output, report);
+    } else {
+      report = ReportJson(outcome.report);
+      entry.status = "failed";
+      entry.exit_status = 1;
+      entry.error = outcome.refusal;
     }
-    return {"",
-            done ? "done" : "failed",
-            false,
-            done ? 0 : 1,
-            outcome.refusal,
-            0,
-            model.report_name,
-            GatedPart(report)};
-  }
-
-  // Shards may share an output folder. Each has a summary of its own, and summary.json covers those so far.
-  void WriteSummaries(const BatchSummary& summary) const {
-    if (settings_.shard_count == 1) return WriteFile(output_ / "summary.json", SummaryJson(summary));
-    const auto file_of = [&](int shard) {
-      return output_ / StrCat("summary-", shard, "-of-", settings_.shard_count, ".json");
-    };
-    const FileLock lock(own_folder_ / "summary.lock");
-    lock.Own();
-    WriteFile(file_of(settings_.shard), SummaryJson(summary));
-    std::vector<std::string> present;
-    for (int shard = 1; shard <= settings_.shard_count; ++shard) {
-      if (fs::exists(file_of(shard))) present.push_back(file_of(shard));
-    }
-    try {
-      WriteFile(output_ / "summary.json", SummaryJson(MergeSummaries(present)));
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kInput) throw;
-      // The others are left from a batch over other models. The last shard to end replaces this.
-      WriteFile(output_ / "summary.json", SummaryJson(summary));
-    }
+    entry.report = GatedPart(report);
+    return entry;
   }
 
   const BatchSettings& settings_;
   const fs::path output_, own_folder_, cache_folder_;
-  const std::string settings_key_;
+  const FoundModels found_;
+  // Writes nothing. It has the files that the options name as its inputs, and so has each model's
+  // transaction.
+  FileTransaction settings_files_;
+  const std::string options_, settings_key_;
 };
 
 }  // namespace

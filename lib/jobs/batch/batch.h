@@ -13,8 +13,9 @@ namespace graphweld {
 struct BatchSettings {
   std::vector<std::string> sources;  // See FindModels.
   std::string output_folder;
-  OptimizeSettings job;   // Without its paths.
-  std::string job_flags;  // The words that `job` was made from, for the cache's keys.
+  OptimizeSettings job;      // Without its paths.
+  std::string job_flags;     // The words that `job` was made from, for the cache's keys.
+  std::string shared_flags;  // Those that shards must agree on: not paths, nor how to use the machine.
   ProcessLimits limits;
   std::string cache_folder;  // Empty: inside the output folder.
   bool no_cache = false;

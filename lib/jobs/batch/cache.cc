@@ -1,11 +1,11 @@
 #include "jobs/batch/cache.h"
 
-#include <xxhash.h>
-
-#include <cstdio>
+#include <algorithm>
 #include <filesystem>
+#include <vector>
 
-#include "support/files.h"
+#include "formats/model_file.h"
+#include "jobs/batch/digest.h"
 #include "support/json.h"
 
 namespace graphweld {
@@ -13,55 +13,104 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool Holds(const fs::path& path, const std::string& hash) {
-  return fs::exists(path) && HashOfFile(path) == hash;
-}
-
-void Copy(const fs::path& from, const fs::path& to) { WriteFile(to, MappedFile::Open(from)->text()); }
-
-}  // namespace
-
-std::string HashOf(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  char digits[33];
-  std::snprintf(digits, sizeof digits, "%016lx%016lx", hash.high64, hash.low64);
-  return digits;
-}
-
-std::string HashOfFile(const std::string& path) { return HashOf(MappedFile::Open(path)->text()); }
-
-void ResultCache::Store(const std::string& key, const std::vector<std::string>& files,
-                        const std::string& report) const {
-  const fs::path folder = folder_;
-  Json entry(Json::Kind::kObject), names(Json::Kind::kObject);
-  for (const std::string& file : files) {
-    const std::string hash = HashOfFile(file);
-    if (!Holds(folder / hash, hash)) Copy(file, folder / hash);
-    names.Add(ValidUtf8(fs::path(file).filename()), Json::OfString(hash));
-  }
-  entry.Add("files", std::move(names));
-  entry.Add("report", Json::OfString(report));
-  WriteFile(folder / (key + ".entry"), entry.Print());
-}
-
-std::optional<std::string> ResultCache::Restore(const std::string& key, const std::string& folder) const {
-  std::vector<std::pair<fs::path, fs::path>> copies;
+struct CacheEntry {
+  std::vector<std::string> hashes;  // Of the model's file, and of its data file if it has one.
   std::string report;
+
+  // With the key, so that an entry under another's name is damaged too.
+  std::string Checksum(const std::string& key) const {
+    return HashOf(StrCat(key, Join(hashes, " "), report));
+  }
+};
+
+// Null unless there is a regular file that can be read.
+std::shared_ptr<const MappedFile> PeekIfRegular(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return nullptr;
   try {
-    const auto entry = Json::Parse(ReadTextFile(fs::path(folder_) / (key + ".entry")));
-    report = entry->At("report").String();
-    for (const Json& file : entry->At("files").Members()) {
-      const fs::path stored = fs::path(folder_) / file.String(),
-                     target = folder / fs::path(file.key()).filename();
-      if (Holds(target, file.String())) continue;
-      if (!Holds(stored, file.String())) return std::nullopt;
-      copies.emplace_back(stored, target);
-    }
+    return MappedFile::Peek(path);
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+std::shared_ptr<const MappedFile> PeekIfHolds(const fs::path& path, const std::string& hash) {
+  const auto file = PeekIfRegular(path);
+  return file && HashOf(file->text()) == hash ? file : nullptr;
+}
+
+std::optional<CacheEntry> ReadCacheEntry(const fs::path& path, const std::string& key) {
+  const auto file = PeekIfRegular(path);
+  if (!file) return std::nullopt;
+  try {
+    const auto json = Json::Parse(file->text());
+    CacheEntry entry{.report = json->At("report").String()};
+    for (const Json& hash : json->At("files").Items()) entry.hashes.push_back(hash.String());
+    if (entry.hashes.empty() || json->At("checksum").String() != entry.Checksum(key)) return std::nullopt;
+    return entry;
   } catch (const Error&) {
     return std::nullopt;
   }
-  for (const auto& [stored, target] : copies) Copy(stored, target);
-  return report;
+}
+
+// The size of the model at `output` with its data, if they are the entry's.
+std::optional<int64_t> SizeIfInPlace(const CacheEntry& entry, const std::string& output) {
+  const auto model = PeekIfHolds(output, entry.hashes[0]);
+  if (!model) return std::nullopt;
+  if (entry.hashes.size() == 1) return model->stamp().size;
+  try {
+    const auto data = PeekIfHolds(DataFilesOf(output).at(0), entry.hashes[1]);
+    return data ? std::optional(model->stamp().size + data->stamp().size) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+// A link or a pipe in the place of a cache's file is damage, and must not be written through.
+void StageCacheFile(FileTransaction& files, const fs::path& path, std::string_view content) {
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(path, ignored);
+  if (fs::exists(status) && !fs::is_regular_file(status)) fs::remove(path, ignored);
+  files.Write(path, content);
+}
+
+}  // namespace
+
+void ResultCache::Store(FileTransaction& files, const std::string& key, const std::string& output,
+                        const std::string& report) const {
+  const fs::path folder = folder_;
+  CacheEntry entry{.report = report};
+  Json json(Json::Kind::kObject), hashes(Json::Kind::kArray);
+  for (StagedFile* staged : files.FilesFor(output)) {
+    if (staged->destination().is_stream) return;
+    const auto content = staged->ReadBack();
+    const std::string& hash = entry.hashes.emplace_back(HashOf(content->text()));
+    if (!PeekIfHolds(folder / hash, hash)) StageCacheFile(files, folder / hash, content->text());
+    hashes.Add(Json::OfString(hash));
+  }
+  json.Add("checksum", Json::OfString(entry.Checksum(key)));
+  json.Add("files", std::move(hashes));
+  json.Add("report", Json::OfString(report));
+  StageCacheFile(files, folder / (key + ".entry"), json.Print());
+}
+
+std::optional<ResultCache::Restored> ResultCache::Restore(FileTransaction& files, const std::string& key,
+                                                          const std::string& output) const {
+  const fs::path folder = folder_;
+  const std::optional<CacheEntry> entry = ReadCacheEntry(folder / (key + ".entry"), key);
+  if (!entry) return std::nullopt;
+  if (const auto size = SizeIfInPlace(*entry, output)) return Restored{entry->report, *size};
+  std::vector<std::shared_ptr<const MappedFile>> stored;
+  for (const std::string& hash : entry->hashes) {
+    if (!stored.emplace_back(PeekIfHolds(folder / hash, hash))) return std::nullopt;
+  }
+  const int64_t size = StageCopy(files, stored[0], stored.size() > 1 ? stored[1].get() : nullptr, output);
+  // Another batch may replace these files at any time, with the same bytes, so their stamps say nothing.
+  for (size_t i = 0; i < stored.size(); ++i) {
+    Require(HashOf(stored[i]->text()) == entry->hashes[i], folder_,
+            ": the cache changed while it was read\nTry again.");
+  }
+  return Restored{entry->report, size};
 }
 
 }  // namespace graphweld

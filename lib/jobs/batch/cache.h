@@ -1,26 +1,30 @@
-// Results by the content that they were made from. Every file appears whole or not at all and is named by a
-// hash, so any number of batches can share a cache, and a killed one leaves it usable.
+// Results by the content that they were made from. An entry carries a checksum, and names the model's file
+// and its data by their hashes, so any number of batches can share a cache and no damage goes unseen.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
-#include <string_view>
-#include <vector>
+
+#include "support/file_transaction.h"
 
 namespace graphweld {
-
-std::string HashOf(std::string_view bytes);
-std::string HashOfFile(const std::string& path);
 
 class ResultCache {
  public:
   explicit ResultCache(std::string folder) : folder_(std::move(folder)) {}
 
-  // The files lie in one folder. Throws kOutput.
-  void Store(const std::string& key, const std::vector<std::string>& files, const std::string& report) const;
+  // Stages an entry for the model that `files` has staged as `output`. Throws kOutput.
+  void Store(FileTransaction& files, const std::string& key, const std::string& output,
+             const std::string& report) const;
 
-  // Puts the files into `folder` and returns the report; nothing when the entry is missing or damaged.
-  std::optional<std::string> Restore(const std::string& key, const std::string& folder) const;
+  struct Restored {
+    std::string report;
+    int64_t model_bytes;
+  };
+  // Stages the model as `output`, unless that holds it already. Nothing when the entry is missing or damaged.
+  std::optional<Restored> Restore(FileTransaction& files, const std::string& key,
+                                  const std::string& output) const;
 
  private:
   std::string folder_;

@@ -11,6 +11,8 @@
 namespace graphweld {
 namespace {
 
+constexpr size_t kSkippedFilesShown = 8;
+
 constexpr const char* kGatedFields[] = {"test_shapes",
                                         "original_operations",
                                         "optimized_operations",
@@ -33,7 +35,15 @@ Document EntryJson(const BatchEntry& entry) {
           {"error", OrNull(entry.error)},
           {"seconds", entry.seconds},
           {"report_file", OrNull(entry.report_file)},
-          {"report", entry.report.empty() ? Document() : Document::parse(entry.report)}};
+          {"report", entry.report.empty() ? Document() : Document::parse(entry.report)},
+          {"source_hash", OrNull(entry.source_hash)},
+          {"source_stamp", OrNull(entry.source_stamp)}};
+}
+
+// For the fields that release 1.0 did not write.
+std::string TextIfGiven(const Json& object, std::string_view key) {
+  const Json* member = object.Find(key);
+  return member && member->Is(Json::Kind::kString) ? member->text() : "";
 }
 
 BatchEntry EntryOf(const Json& json) {
@@ -45,7 +55,9 @@ BatchEntry EntryOf(const Json& json) {
           json.At("error").text(),
           json.At("seconds").Number(),
           json.At("report_file").text(),
-          given("report") ? json.At("report").Print() : ""};
+          given("report") ? json.At("report").Print() : "",
+          TextIfGiven(json, "source_hash"),
+          TextIfGiven(json, "source_stamp")};
 }
 
 std::vector<std::string> RowOf(const BatchEntry& entry) {
@@ -73,6 +85,13 @@ int BatchSummary::failures() const {
   return static_cast<int>(std::ranges::count(entries, false, &BatchEntry::done));
 }
 
+void BatchSummary::Add(const BatchSummary& part) {
+  shards.insert(part.shards.begin(), part.shards.end());
+  skipped.insert(part.skipped.begin(), part.skipped.end());
+  entries.insert(entries.end(), part.entries.begin(), part.entries.end());
+  std::ranges::stable_sort(entries, {}, &BatchEntry::model);
+}
+
 std::string GatedPart(const std::string& report_json) {
   const Document report = Document::parse(report_json);
   Document part;
@@ -80,24 +99,31 @@ std::string GatedPart(const std::string& report_json) {
   return Dump(part);
 }
 
-std::string WithPaths(const std::string& report_json, const std::string& input, const std::string& output) {
+std::string ForOtherFiles(const std::string& report_json, const std::string& input, const std::string& output,
+                          int64_t output_bytes) {
   Document report = Document::parse(report_json);
   report["original_graph"] = input;
   report["optimized_graph"] = output;
+  report["optimized_file_bytes"] = output_bytes;
   return Dump(report);
 }
 
 std::string SummaryJson(const BatchSummary& summary) {
+  Document skipped = Document::array();
+  for (const SkippedFile& file : summary.skipped)
+    skipped.push_back({{"path", file.path}, {"reason", file.reason}});
   return Dump({{"schema_version", kSummaryVersion},
                {"graphweld_version", ProgramVersion()},
                {"shard_count", summary.shard_count},
                {"shards", summary.shards},
+               {"options_hash", OrNull(summary.options)},
                {"totals",
                 {{"models", summary.entries.size()},
                  {"done", std::ssize(summary.entries) - summary.failures()},
                  {"cached", CountCached(summary)},
                  {"failed", summary.failures()}}},
-               {"models", ArrayOf(summary.entries, EntryJson)}});
+               {"models", ArrayOf(summary.entries, EntryJson)},
+               {"skipped", skipped}});
 }
 
 BatchSummary ParseSummary(const std::string& text) {
@@ -108,6 +134,11 @@ BatchSummary ParseSummary(const std::string& text) {
   for (const Json& shard : json->At("shards").Items())
     summary.shards.insert(static_cast<int>(shard.Integer()));
   for (const Json& entry : json->At("models").Items()) summary.entries.push_back(EntryOf(entry));
+  if (const Json* skipped = json->Find("skipped")) {
+    for (const Json& file : skipped->Items())
+      summary.skipped.insert({file.At("path").String(), file.At("reason").String()});
+  }
+  summary.options = TextIfGiven(*json, "options_hash");
   return summary;
 }
 
@@ -117,24 +148,38 @@ BatchSummary MergeSummaries(const std::vector<std::string>& paths) {
   for (const std::string& path : paths) {
     const std::string text = ReadTextFile(path);
     NamingFile(path, [&] {
-      BatchSummary part = ParseSummary(text);
-      if (&path == paths.data()) merged.shard_count = part.shard_count;
+      const BatchSummary part = ParseSummary(text);
+      if (&path == paths.data()) {
+        merged.shard_count = part.shard_count;
+        merged.options = part.options;
+      }
       Require(part.shard_count == merged.shard_count, "this is one of ", part.shard_count, " shards, and ",
               paths[0], " one of ", merged.shard_count);
-      for (int shard : part.shards) {
-        // Whole batches over different models can be merged too.
-        Require(merged.shards.insert(shard).second || part.shard_count == 1, "shard ", shard,
-                " is given twice");
+      // Whole batches over different models can be merged too.
+      if (part.shard_count > 1) {
+        Require(part.options == merged.options,
+                "this shard ran with other options or another graphweld than ", paths[0],
+                "\nRun the one that is out of date again.");
+        for (int shard : part.shards)
+          Require(!merged.shards.contains(shard), "shard ", shard, " is given twice");
       }
-      for (BatchEntry& entry : part.entries) {
-        Require(models.insert(entry.model).second, "the model ", entry.model,
-                " is in an earlier summary too");
-        merged.entries.push_back(std::move(entry));
-      }
+      if (part.options != merged.options) merged.options.clear();
+      for (const BatchEntry& entry : part.entries)
+        Require(!models.contains(entry.model), "the model ", entry.model, " is in an earlier summary too");
+      for (const BatchEntry& entry : part.entries) models.insert(entry.model);
+      merged.Add(part);
     });
   }
-  std::ranges::sort(merged.entries, {}, &BatchEntry::model);
   return merged;
+}
+
+std::string SkippedText(const std::set<SkippedFile>& skipped) {
+  std::vector<std::string> paths;
+  for (const SkippedFile& file : skipped) {
+    if (paths.size() < kSkippedFilesShown) paths.push_back(file.path);
+  }
+  const size_t more = skipped.size() - paths.size();
+  return Printable(StrCat("Skipped: ", Join(paths, ", "), more ? StrCat(" and ", more, " more") : ""));
 }
 
 std::string BatchText(const BatchSummary& summary) {
@@ -143,7 +188,8 @@ std::string BatchText(const BatchSummary& summary) {
   const int failures = summary.failures();
   const std::string totals = StrCat(std::ssize(summary.entries) - failures, " done (", CountCached(summary),
                                     " from the cache), ", failures, " failed");
-  return StrCat(table.Text(), "\n", Styled(totals, failures ? Style::kBad : Style::kGood), "\n");
+  return StrCat(table.Text(), "\n", summary.skipped.empty() ? "" : SkippedText(summary.skipped) + "\n",
+                Styled(totals, failures ? Style::kBad : Style::kGood), "\n");
 }
 
 }  // namespace graphweld

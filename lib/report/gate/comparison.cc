@@ -133,6 +133,13 @@ Comparison CompareResults(const Results& base, const Results& fresh, const Thres
   for (const auto& [name, pair] : pairs) {
     comparison.models.push_back({name, CompareModel(pair.first, pair.second, thresholds)});
   }
+  // A missing shard may hold only new models, which the baseline cannot miss.
+  if (base.shards_covered >= base.shard_count && fresh.shards_covered < fresh.shard_count &&
+      thresholds["presence"].counts) {
+    comparison.models.push_back(
+        {"(shards)",
+         {CompareRanks("presence", "all", StrCat(fresh.shards_covered, " of ", fresh.shard_count), -1)}});
+  }
   return comparison;
 }
 

@@ -1,6 +1,7 @@
 #include "report/gate/results.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "report/gate/batch_summary.h"
 #include "support/files.h"
@@ -27,11 +28,21 @@ std::optional<Measurement> Figure(const Json* object, std::string_view key) {
   return figure;
 }
 
-// The same whatever order a tool has put the members in.
+// The same however a tool has rewritten it: with members in another order, 4.0 for 4, or a list of one as its
+// item.
 std::string TextOf(const Json* json) {
-  if (!json || !json->Is(Json::Kind::kObject)) return json ? json->Print() : "";
+  if (!json) return "";
+  if (json->Is(Json::Kind::kNumber)) {
+    char digits[32];
+    return {digits, std::to_chars(digits, std::end(digits), json->Number()).ptr};
+  }
   std::vector<std::string> members;
-  for (const Json& member : json->Members()) members.push_back(member.key() + member.Print());
+  if (json->Is(Json::Kind::kArray)) {
+    for (const Json& item : json->Items()) members.push_back(TextOf(&item));
+    return Join(members, ",");
+  }
+  if (!json->Is(Json::Kind::kObject)) return json->Print();
+  for (const Json& member : json->Members()) members.push_back(StrCat(member.key(), ":", TextOf(&member)));
   std::ranges::sort(members);
   return Join(members, " ");
 }
@@ -77,9 +88,14 @@ Results ReadResults(const std::string& path) {
       results.models[json->At("original_graph").String()] = ResultOf(*json);
       return results;
     }
+    results.shard_count = json->At("shard_count").Integer();
+    results.shards_covered = std::ssize(json->At("shards").Items());
+    std::map<std::string, int> uses;  // Names that differ only in bytes that are no UTF-8 are equal here.
     for (const Json& entry : json->At("models").Items()) {
       const bool done = entry.At("status").String() == "done";
-      results.models[entry.At("model").String()] =
+      const std::string& name = entry.At("model").String();
+      const int use = ++uses[name];
+      results.models[use == 1 ? name : StrCat(name, " (", use, ")")] =
           done ? ResultOf(entry.At("report")) : ModelResult{.error = entry.At("status").String()};
     }
     return results;

@@ -26,6 +26,7 @@ struct ModelResult {
 
 struct Results {
   bool is_batch = false;
+  int64_t shard_count = 1, shards_covered = 1;
   std::map<std::string, ModelResult> models;  // A report has one.
 };
 
