@@ -44,6 +44,8 @@ graphweld_test(report rewrite_check)
 
 add_executable(gemm_benchmark benchmarks/gemm_benchmark.cc)
 target_link_libraries(gemm_benchmark PRIVATE graphweld_kernels)
+add_executable(session_benchmark benchmarks/session_benchmark.cc)
+target_link_libraries(session_benchmark PRIVATE graphweld_executor graphweld_formats)
 add_subdirectory(fuzz)
 
 # ONNX's node tests come with its Python package.

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <list>
 
-#include "executor/lowerer.h"
-#include "executor/specialization.h"
+#include "executor/lower/schedule_builder.h"
+#include "executor/prepare/plan_basis.h"
+#include "executor/prepare/specialization.h"
+#include "executor/runtime/runtime.h"
 #include "executor/timing.h"
 #include "graph/traversal.h"
 #include "support/error.h"
@@ -14,7 +16,7 @@ namespace {
 
 // Each stage rewrites all that is left of the graph, so their number is bounded. The last takes the rest.
 constexpr int kMostStages = 48;
-// Each has packed weights of its own.
+// The variants of a later stage that are kept. They share the packed weights of the stage before them.
 constexpr size_t kSuccessorsKept = 4;
 
 }  // namespace
@@ -39,24 +41,50 @@ struct Stage {
     return std::ranges::equal(assumptions, arguments, &Assumption::HoldsFor);
   }
 
+  int64_t UnsharedBytes() const {
+    int64_t bytes = unshared_bytes + (weights ? weights->bytes() : 0);
+    for (const Stage& next : successors) bytes += next.UnsharedBytes();
+    return bytes;
+  }
+
   Model model;  // All that remains to be computed.
   std::vector<Assumption> assumptions;
   Partition partition;
+  std::unique_ptr<WeightCache> weights;  // For the later stages, if there are any.
   std::unique_ptr<StepSchedule> schedule;
   std::vector<const Datum*> results;
   std::list<Stage> successors;  // The most recently used first.
+  int64_t unshared_bytes = 0;
   int64_t removed_nodes = 0;
   double compilation_time_ms = 0;
 };
 
 struct Plan::State {
-  explicit State(PlanOptions given) : options(std::move(given)), pool(options.threads) {}
+  void CompileFirst(const Model& model, std::span<const Datum> inputs) {
+    const double start_ms = NowMs();
+    source_nodes = model.node_count();
+    original_nodes = basis ? basis->original_nodes : CountOperations(model);
+    arguments.resize(inputs.size());
+    first.model = PrivateCopy(model);
+    BindInputs(first.model, inputs);
+    for (const Datum& input : inputs) first.assumptions.emplace_back(input, false);
+    Compile(first, 0, basis ? &basis->weights : nullptr, start_ms);
+  }
 
-  void Compile(Stage& stage, int depth, double start_ms) const {
-    stage.removed_nodes = Specialize(stage.model, options.level);
+  // `inherited` holds the packed forms of the constants that the stage's model was copied with.
+  void Compile(Stage& stage, int depth, WeightCache* inherited, double start_ms) const {
+    const PlanOptions& options = runtime->options;
+    stage.removed_nodes = Specialize(stage.model, options.level, depth == 0 && basis && basis->simplified);
     stage.partition = PartitionGraph(stage.model, depth + 1 < kMostStages);
-    stage.schedule = Lower(stage.model, stage.partition, options, source_nodes);
+    stage.schedule = BuildSchedule(
+        stage.model, stage.partition, options, source_nodes,
+        {runtime->ArenaOfStage(depth), inherited, on_caches && depth == 0 ? &runtime->caches : nullptr});
+    if (stage.partition.has_later) stage.weights = std::make_unique<WeightCache>(stage.model, inherited);
     stage.results.resize(stage.partition.results.size());
+    stage.unshared_bytes = stage.schedule->packed_weights.allocated();
+    for (const Tensor& constant : stage.schedule->weights_in_place) {
+      if (!inherited || !inherited->OwnerOf({&constant, 1})) stage.unshared_bytes += constant.byte_size();
+    }
     stage.compilation_time_ms = NowMs() - start_ms;
   }
 
@@ -83,7 +111,7 @@ struct Plan::State {
     }
     next.model = stage.model.Clone();
     CutAt(next.model, boundary, stage.partition.pinned, data);
-    Compile(next, depth, start_ms);
+    Compile(next, depth, stage.weights.get(), start_ms);
     known.splice(known.begin(), fresh);
     return next;
   }
@@ -95,36 +123,40 @@ struct Plan::State {
     return path;
   }
 
-  PlanOptions options;
-  ThreadPool pool;
+  std::shared_ptr<Runtime> runtime;
+  std::shared_ptr<PlanBasis> basis;  // Null outside a session.
+  bool on_caches = false;
   int source_nodes = 0;
   int64_t original_nodes = 0;
   Stage first;
   std::vector<const Datum*> arguments;
 };
 
-Plan::Plan(const Model& model, std::span<const Datum> inputs, PlanOptions options) {
-  const double start_ms = NowMs();
-  Ensure(options.threads >= 1, "a plan needs a thread");
-  if (!kernels::IsSupported(options.target)) {
-    Fail(ErrorKind::kUnsupported, "the target ", kernels::TargetName(options.target), " does not run here");
-  }
-  state_ = std::make_unique<State>(std::move(options));
-  state_->source_nodes = model.node_count();
-  state_->original_nodes = CountOperations(model);
-  state_->arguments.resize(inputs.size());
-  Stage& first = state_->first;
-  first.model = model.Clone();
-  first.model.portable = false;
-  for (int id = 0; id < model.node_count(); ++id) first.model.node(id).absorbed.clear();
-  BindInputs(first.model, inputs);
-  for (const Datum& input : inputs) first.assumptions.emplace_back(input, false);
-  state_->Compile(first, 0, start_ms);
+Plan::Plan(const Model& model, std::span<const Datum> inputs, PlanOptions options)
+    : state_(std::make_unique<State>()) {
+  state_->runtime = std::make_shared<Runtime>(std::move(options));
+  state_->CompileFirst(model, inputs);
+}
+
+Plan::Plan(std::shared_ptr<Runtime> runtime, std::shared_ptr<PlanBasis> basis, std::span<const Datum> inputs,
+           bool on_caches)
+    : state_(std::make_unique<State>()) {
+  state_->runtime = std::move(runtime);
+  state_->basis = std::move(basis);
+  state_->on_caches = on_caches;
+  state_->CompileFirst(state_->basis->model, inputs);
 }
 
 Plan::Plan(Plan&&) noexcept = default;
 Plan& Plan::operator=(Plan&&) noexcept = default;
 Plan::~Plan() = default;
+
+bool Plan::Accepts(std::span<const Datum> inputs) const {
+  return std::ranges::equal(state_->first.assumptions, inputs, &Assumption::HoldsFor, {},
+                            [](const Datum& input) { return &input; });
+}
+
+int64_t Plan::UnsharedBytes() const { return state_->first.UnsharedBytes(); }
 
 void Plan::Execute(std::span<const Datum> inputs, std::vector<double>* step_ms) {
   Stage* stage = &state_->first;
@@ -134,7 +166,7 @@ void Plan::Execute(std::span<const Datum> inputs, std::vector<double>* step_ms) 
   Require(stage->Accepts(arguments), "the inputs do not have the planned types and shapes");
   if (step_ms) step_ms->clear();
   for (int depth = 1;; ++depth) {
-    stage->schedule->Run(arguments, state_->pool, step_ms);
+    stage->schedule->Run(arguments, state_->runtime->pool, step_ms);
     std::ranges::transform(stage->schedule->results, stage->results.begin(), &Slot::datum);
     if (!stage->partition.has_later) return;
     arguments = stage->results;
@@ -154,6 +186,8 @@ std::vector<StepInfo> Plan::steps() const {
   for (const Stage* stage : state_->Path()) {
     for (const Step& step : stage->schedule->steps) steps.push_back(step.info);
   }
+  if (!state_->basis) return steps;
+  for (StepInfo& step : steps) step.origins = state_->basis->SourceNodes(step.origins);
   return steps;
 }
 
@@ -168,17 +202,18 @@ PlanStatistics Plan::statistics() const {
     total.execution_steps += std::ssize(schedule.steps);
     total.arena_bytes += schedule.arena_size.bytes;
     total.live_bytes += schedule.arena_size.live_bytes;
-    total.weight_bytes += schedule.packed_weights.allocated();
+    total.weight_bytes += schedule.packed_bytes;
     for (const Tensor& weight : schedule.weights_in_place) total.weight_bytes += weight.byte_size();
-    for (const Step& step : schedule.steps) {
-      total.fusions_applied += step.info.fused();
-      total.reference_steps += step.info.kernel.starts_with("reference:");
-      total.flops += step.info.flops;
-    }
+  }
+  if (state_->basis) total.dead_nodes_eliminated += state_->basis->removed_nodes;
+  for (const StepInfo& step : steps()) {
+    total.fusions_applied += step.fused();
+    total.reference_steps += step.kernel.starts_with("reference:");
+    total.flops += step.flops;
   }
   return total;
 }
 
-const PlanOptions& Plan::options() const { return state_->options; }
+const PlanOptions& Plan::options() const { return state_->runtime->options; }
 
 }  // namespace graphweld

@@ -1,4 +1,5 @@
-// A model compiled for one set of input shapes: packed weights, an arena and a flat list of steps.
+// A model compiled for one set of input shapes: packed weights, an arena and a flat list of steps. To run a
+// model at several shapes, use a Session.
 //
 // Where shapes or branches depend on data, the plan has stages. A later stage is built by the first run that
 // reaches it and kept for runs that reach it in the same state.
@@ -65,6 +66,9 @@ struct PlanStatistics {
   int64_t estimated_memory_bytes() const { return arena_bytes + weight_bytes; }
 };
 
+struct PlanBasis;
+struct Runtime;
+
 class Plan {
  public:
   // `inputs` has an entry for each input of the main graph; an empty one fixes the input at its default. Only
@@ -74,6 +78,9 @@ class Plan {
   Plan(Plan&&) noexcept;
   Plan& operator=(Plan&&) noexcept;
   ~Plan();
+
+  // Whether the inputs have the planned types and shapes.
+  bool Accepts(std::span<const Datum> inputs) const;
 
   // Runs on inputs of the planned shapes and leaves the outputs in the arena. Allocates nothing, unless it
   // builds a stage or a step falls back to the reference. `step_ms` receives the time of each of steps().
@@ -87,6 +94,14 @@ class Plan {
   const PlanOptions& options() const;
 
  private:
+  friend class Session;
+  // With `on_caches`, the plan reads the runtime's caches in place of their inputs, and leaves empty the
+  // outputs that it appends to them.
+  Plan(std::shared_ptr<Runtime> runtime, std::shared_ptr<PlanBasis> basis, std::span<const Datum> inputs,
+       bool on_caches);
+  // The constants and packed weights that would be freed with the plan.
+  int64_t UnsharedBytes() const;
+
   struct State;
   std::unique_ptr<State> state_;
 };

@@ -5,14 +5,14 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/dispatch.h"
+#include "kernels/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/peak.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/lanes-inl.h"
+#include "kernels/simd/lanes-inl.h"
 
 #ifndef GRAPHWELD_KERNELS_PEAK_PROBES_
 #define GRAPHWELD_KERNELS_PEAK_PROBES_

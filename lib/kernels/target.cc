@@ -6,7 +6,7 @@
 #include <cctype>
 #include <cstdint>
 
-#include "kernels/dispatch.h"
+#include "kernels/simd/dispatch.h"
 #include "support/error.h"
 
 // After dispatch.h, which chooses the targets.

@@ -15,8 +15,7 @@
 #include <optional>
 #include <vector>
 
-#include "kernels/gemm.h"
-#include "kernels/paired_gemm.h"
+#include "kernels/gemm/product_kernel.h"
 #include "kernels/peak.h"
 #include "support/integers.h"
 
@@ -61,36 +60,39 @@ double BestRate(const Product& product, int64_t copies, Multiply multiply) {
   return std::ranges::max(rates);
 }
 
-double Measure(const GemmKernels& kernels, const Product& product, const float* weights, int64_t copies) {
-  const int64_t size = kernels.PackedSize(product.depth, product.columns);
+int64_t PackedFloats(const ProductKernel& kernel, const Product& product) {
+  return kernel.packed_bytes({.depth = product.depth, .columns = product.columns}) / int64_t{sizeof(float)};
+}
+
+double Measure(const ProductKernel& kernels, const Product& product, const float* weights, int64_t copies) {
+  const int64_t size = PackedFloats(kernels, product);
   return BestRate(product, copies, [&](const float* a, int64_t copy, float* c) {
     kernels.multiply({.a = a,
                       .a_stride = product.depth,
                       .b = {weights + copy * size, product.depth, product.columns},
                       .c = c,
                       .c_stride = product.columns,
-                      .depth = product.depth,
                       .blocking = product.blocking},
                      {0, product.rows, 0, product.columns});
   });
 }
 
 // With the packing of A, in blocks of rows as the executor takes them.
-double MeasurePaired(const PairedGemmKernels& kernels, const Product& product, const float* weights) {
+double MeasurePaired(const ProductKernel& kernels, const Product& product, const float* weights) {
   constexpr int64_t kBlockRows = 128;
-  const int64_t depth = product.depth, columns = product.columns, size = kernels.packed_size(depth, columns);
+  const int64_t depth = product.depth, columns = product.columns, size = PackedFloats(kernels, product);
   const int64_t copies = CeilDiv(kStreamedFloats, size);
   const Buffer packed = Filled(copies * size),
-               packed_rows = Filled(kernels.packed_rows_size(kBlockRows, depth));
+               packed_rows = Filled(kernels.packed_rows_bytes(kBlockRows, depth) / int64_t{sizeof(float)});
   for (int64_t copy = 0; copy < copies; ++copy)
     Require(kernels.pack({weights, depth, columns, columns, 1}, packed.get() + copy * size),
             "the weights are uneven");
   return BestRate(product, copies, [&](const float* a, int64_t copy, float* c) {
-    const PairedMatrix b = {packed.get() + copy * size, depth, columns};
+    const PackedMatrix b = {packed.get() + copy * size, depth, columns};
     for (int64_t row = 0; row < product.rows; row += kBlockRows) {
       const int64_t rows = std::min(kBlockRows, product.rows - row);
-      kernels.pack_rows(a + row * depth, depth, rows, b, packed_rows.get());
-      kernels.multiply({packed_rows.get(), rows, b, c + row * columns, columns}, 0, columns);
+      kernels.pack_rows({a + row * depth, depth, b}, rows, packed_rows.get());
+      kernels.multiply({packed_rows.get(), 0, b, c + row * columns, columns}, {0, rows, 0, columns});
     }
   });
 }
@@ -105,21 +107,21 @@ Target ChosenTarget() {
 
 void Report(const std::vector<Product>& products) {
   const Target target = ChosenTarget();
-  const GemmKernels& kernels = GemmKernelsFor(target);
+  const ProductKernel& kernels = FloatKernelsFor(target).front();
   const Buffer weights = Filled(kStreamedFloats);
   std::printf("%s, %.1f GB/s from memory\n", TargetName(target).data(), MeasureBandwidth(target));
   std::printf(" rows depth columns   peak    cached GFLOP/s  streamed GFLOP/s    paired GFLOP/s\n");
   double peak = 0;
   for (const Product& product : products) {
-    const int64_t size = kernels.PackedSize(product.depth, product.columns);
+    const int64_t size = PackedFloats(kernels, product);
     Require(product.rows > 0 && size > 0 && size <= kStreamedFloats, "sizes are positive, and B fits 128 MB");
     for (int trial = 0; trial < 5; ++trial) peak = std::max(peak, MeasurePeakGflops(target));
     const double streamed = Measure(kernels, product, weights.get(), kStreamedFloats / size);
     const double cached = Measure(kernels, product, weights.get(), 1);
     std::printf("%5ld %5ld %7ld %6.1f %11.1f %4.0f%% %11.1f %4.0f%%", product.rows, product.depth,
                 product.columns, peak, cached, 100 * cached / peak, streamed, 100 * streamed / peak);
-    if (const PairedGemmKernels* paired = PairedGemmKernelsFor(target)) {
-      const double rate = MeasurePaired(*paired, product, weights.get());
+    for (const ProductKernel& paired : PairedKernelsFor(target)) {
+      const double rate = MeasurePaired(paired, product, weights.get());
       std::printf(" %11.1f %4.0f%%", rate, 100 * rate / peak);
     }
     std::printf("\n");

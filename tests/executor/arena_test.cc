@@ -1,4 +1,4 @@
-#include "executor/arena.h"
+#include "executor/memory/arena.h"
 
 #include <doctest/doctest.h>
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "harness/samples.h"
-#include "kernels/gemm.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/window.h"
 
 namespace graphweld::kernels {

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "kernels/depthwise.h"
-#include "kernels/gemm.h"
-#include "kernels/winograd.h"
+#include "kernels/conv/depthwise.h"
+#include "kernels/conv/winograd.h"
+#include "kernels/gemm/product_kernel.h"
 
 namespace graphweld::kernels {
 namespace {
@@ -35,23 +35,24 @@ void CheckEpilogues(ConvolutionSample& sample, double tolerance, Compute compute
 
 struct DenseConvolution {
   DenseConvolution(Target target, const ConvolutionSample& sample, std::vector<float>& output)
-      : kernels(GemmKernelsFor(target)) {
+      : kernels(FloatKernelsFor(target).front()) {
     const int64_t taps = sample.window.Taps(), depth = taps * sample.channels;
     std::vector<float> by_tap(sample.filter.size());
     for (int64_t i = 0; i < std::ssize(by_tap); ++i) {
       by_tap[i / depth * depth + i % taps * sample.channels + i % depth / taps] = sample.filter[i];
     }
-    packed.resize(kernels.PackedSize(depth, sample.filters));
+    packed.resize(kernels.packed_bytes({.depth = depth, .columns = sample.filters}) / sizeof(float));
+    kernels.pack({by_tap.data(), depth, sample.filters, 1, depth}, packed.data());
     const WindowedImages images = sample.Images(output);
     gemm = {.a = images.input,
             .a_stride = images.input_stride,
-            .b = kernels.pack({by_tap.data(), depth, sample.filters, 1, depth}, packed.data()),
+            .b = {packed.data(), depth, sample.filters},
             .c = images.output,
             .c_stride = images.output_stride,
-            .depth = depth};
+            .window = &sample.window};
   }
 
-  const GemmKernels& kernels;
+  const ProductKernel& kernels;
   std::vector<float> packed;
   Gemm gemm;
 };
@@ -61,7 +62,7 @@ void CheckDense(ConvolutionSample sample) {
                  [&](Target target, const GemmEpilogue& epilogue, std::vector<float>& out) {
                    DenseConvolution dense(target, sample, out);
                    dense.gemm.epilogue = epilogue;
-                   dense.kernels.convolve(dense.gemm, sample.window, {0, sample.pixels, 0, sample.filters});
+                   dense.kernels.multiply(dense.gemm, {0, sample.pixels, 0, sample.filters});
                  });
 }
 
@@ -82,13 +83,13 @@ TEST_CASE("neither blocking nor the split of the output changes a bit") {
     std::vector<float> whole = sample.BlankOutput(), parts = whole;
     DenseConvolution dense(target, sample, whole);
     dense.gemm.epilogue = sample.Epilogue(3);
-    dense.kernels.convolve(dense.gemm, sample.window, {0, sample.pixels, 0, sample.filters});
+    dense.kernels.multiply(dense.gemm, {0, sample.pixels, 0, sample.filters});
     dense.gemm.c = parts.data();
     dense.gemm.blocking = {.depth = 32, .kilobytes = 1};
     for (int64_t row = 0, rows = 1; row < sample.pixels; row += rows++) {
       const int64_t end = std::min(sample.pixels, row + rows), middle = dense.kernels.panel_width;
-      dense.kernels.convolve(dense.gemm, sample.window, {row, end, 0, middle});
-      dense.kernels.convolve(dense.gemm, sample.window, {row, end, middle, sample.filters});
+      dense.kernels.multiply(dense.gemm, {row, end, 0, middle});
+      dense.kernels.multiply(dense.gemm, {row, end, middle, sample.filters});
     }
     CHECK(whole == parts);
   }
@@ -105,12 +106,13 @@ TEST_CASE("one row times a matrix of any strides, with a prologue") {
       expected[j] += std::max(0.0, double{a[k]} * scale[k] + shift[k]) * 0.5 * b[k * down + j * across];
     }
     for (Target target : SupportedTargets()) {
-      const GemmKernels& kernels = GemmKernelsFor(target);
-      std::vector<float> packed(kernels.PackedSize(kDepth, kColumns)), c(kColumns);
+      const ProductKernel& kernels = FloatKernelsFor(target).front();
+      std::vector<float> packed(kernels.packed_bytes({.depth = kDepth, .columns = kColumns}) / sizeof(float)),
+          c(kColumns);
+      kernels.pack({b.data(), kDepth, kColumns, down, across, 0.5f}, packed.data());
       kernels.multiply({.a = a.data(),
-                        .b = kernels.pack({b.data(), kDepth, kColumns, down, across, 0.5f}, packed.data()),
+                        .b = {packed.data(), kDepth, kColumns},
                         .c = c.data(),
-                        .depth = kDepth,
                         .prologue = {scale, shift, Activation::Relu()}},
                        {0, 1, 0, kColumns});
       CHECK_LT(WorstError(c, expected, 1), kTolerance);

@@ -1,4 +1,4 @@
-#include "kernels/elementwise.h"
+#include "kernels/rows/elementwise.h"
 
 #include <doctest/doctest.h>
 
@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "harness/samples.h"
-#include "kernels/reduce.h"
-#include "kernels/transpose.h"
+#include "kernels/rows/reduce.h"
+#include "kernels/rows/transpose.h"
 
 namespace graphweld::kernels {
 namespace {

@@ -1,5 +1,5 @@
 // Pooling, resampling and channel movement.
-#include "kernels/image.h"
+#include "kernels/conv/image.h"
 
 #include <doctest/doctest.h>
 

@@ -1,5 +1,3 @@
-#include "kernels/paired_gemm.h"
-
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "harness/product.h"
 #include "harness/samples.h"
 
 namespace graphweld::kernels {
@@ -24,14 +23,14 @@ struct Operands {
 
   float& A(int64_t i, int64_t k) { return a[i * depth + k]; }
   float& B(int64_t k, int64_t j) { return b[k * columns + j]; }
-  StridedMatrix Weights() const { return {b.data(), depth, columns, columns, 1}; }
+  WeightMatrix Weights() const { return {b.data(), depth, columns, columns, 1}; }
 
   int64_t rows, depth, columns;
   std::vector<float> a, b;
 };
 
 // Null on a CPU or in a build without AVX3, where no plan uses these kernels either.
-const PairedGemmKernels* Paired() { return PairedGemmKernelsFor(BestTarget()); }
+const ProductKernel* Paired() { return PairedKernelsFor(BestTarget()).data(); }
 
 std::vector<double> Exact(const Operands& x) {
   std::vector<double> c(x.rows * x.columns);
@@ -46,30 +45,16 @@ std::vector<double> Exact(const Operands& x) {
   return c;
 }
 
-std::optional<std::vector<float>> PairedProduct(const Operands& x, const StridedMatrix& weights,
+std::optional<std::vector<float>> PairedProduct(const Operands& x, const WeightMatrix& weights,
                                                 const GemmEpilogue& epilogue = {}) {
-  struct alignas(64) Line {
-    float floats[16];
-  };
-  std::vector<Line> lines_of_b(Paired()->packed_size(x.depth, x.columns) / 16);
-  std::vector<Line> lines_of_a(Paired()->packed_rows_size(x.rows, x.depth) / 16);
-  float *const a = lines_of_a.front().floats, *const b = lines_of_b.front().floats;
-  if (!Paired()->pack(weights, b)) return std::nullopt;
-  const PairedMatrix packed = {b, x.depth, x.columns};
-  Paired()->pack_rows(x.a.data(), x.depth, x.rows, packed, a);
-  std::vector<float> c(x.rows * x.columns, NAN);
-  Paired()->multiply({a, x.rows, packed, c.data(), x.columns, epilogue}, 0, x.columns);
-  return c;
+  return ProductOn<float>(*Paired(), {.a = x.a.data(), .epilogue = epilogue}, x.rows, weights);
 }
 
 std::vector<float> PairedProduct(const Operands& x) { return PairedProduct(x, x.Weights()).value(); }
 
 std::vector<float> PlainProduct(const Operands& x) {
-  const GemmKernels& plain = GemmKernelsFor(BestTarget());
-  std::vector<float> packed(plain.PackedSize(x.depth, x.columns)), c(x.rows * x.columns);
-  plain.multiply({x.a.data(), x.depth, plain.pack(x.Weights(), packed.data()), c.data(), x.columns, x.depth},
-                 {0, x.rows, 0, x.columns});
-  return c;
+  return ProductOn<float>(FloatKernelsFor(BestTarget()).front(), {.a = x.a.data()}, x.rows, x.Weights())
+      .value();
 }
 
 // The root mean square of each error over its element's sum of |a b|, which no scale of a row or a column

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "harness/samples.h"
-#include "kernels/attention.h"
-#include "kernels/normalization.h"
-#include "kernels/recurrent.h"
+#include "kernels/rows/attention.h"
+#include "kernels/rows/normalization.h"
+#include "kernels/rows/recurrent.h"
 
 namespace graphweld::kernels {
 namespace {

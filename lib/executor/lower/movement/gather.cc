@@ -1,0 +1,197 @@
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "executor/lower/movement/copy.h"
+#include "executor/lower/movement/families.h"
+#include "ops/op.h"
+#include "support/error.h"
+
+namespace graphweld {
+namespace {
+
+// A source [outer][length][run] and a result [outer][count][run], with runs measured in bytes.
+struct Gathering {
+  int64_t outer = 1, length = 1, count = 1, run = 1;
+};
+
+// Copies the runs [begin, end) of the result. A size known when compiling makes each copy one move.
+template <int64_t kRun>
+void GatherRuns(const Gathering& shape, const std::byte* source, const int64_t* positions, std::byte* result,
+                int64_t begin, int64_t end) {
+  const int64_t run = kRun > 0 ? kRun : shape.run;
+  while (begin < end) {
+    const std::byte* table = source + begin / shape.count * shape.length * run;
+    const int64_t first = begin % shape.count;
+    const int64_t last = std::min(shape.count, first + end - begin);
+    for (int64_t i = first; i < last; ++i)
+      std::memcpy(result + begin++ * run, table + positions[i] * run, run);
+  }
+}
+
+// Checks an index and counts it from the start.
+int64_t Resolved(int64_t index, int64_t length) {
+  if (index < -length || index >= length) [[unlikely]]
+    Fail(ErrorKind::kInput, "the index ", index, " is outside an axis of length ", length);
+  return index < 0 ? index + length : index;
+}
+
+int64_t PositionAt(const View& indices, int64_t i, int64_t length) {
+  return Resolved(
+      indices.type == ElementType::kInt32 ? indices.data<int32_t>()[i] : indices.data<int64_t>()[i], length);
+}
+
+// Each output vector from as few input vectors as hold its elements. Both last vectors overlap their
+// neighbours.
+std::vector<kernels::LaneSource> LaneSourcesOf(const std::vector<int64_t>& positions, int64_t length,
+                                               int64_t lanes) {
+  std::vector<kernels::LaneSource> sources;
+  for (int64_t vector = 0; vector < std::ssize(positions); vector += lanes) {
+    const int64_t to = std::min(vector, std::ssize(positions) - lanes);
+    std::set<int64_t> missing(positions.begin() + to, positions.begin() + to + lanes);
+    while (!missing.empty()) {
+      const int64_t from = std::min(*missing.begin(), length - lanes);
+      missing.erase(missing.begin(), missing.lower_bound(from + lanes));
+      kernels::LaneSource& source = sources.emplace_back();
+      source.from = static_cast<int32_t>(from);
+      source.to = missing.empty() ? static_cast<int32_t>(to) : -1;
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        const int64_t taken = positions[to + lane] - from;
+        source.lanes[lane] = taken < lanes ? static_cast<int32_t>(taken) : -1;
+      }
+    }
+  }
+  return sources;
+}
+
+// Constant indices along the innermost axis whose neighbours lie near each other, as in a channel shuffle.
+bool LowerPermutation(Lowering& lowering, const Node& node, const Gathering& shape, const AxisOrder& order) {
+  constexpr int64_t kLongest = 1 << 14;
+  const kernels::TransposeKernels* kernels = &kernels::TransposeKernelsFor(lowering.target());
+  if (!node.input(1)->is_constant() || !IsFloat32(node.input(0)) || shape.run != sizeof(float) ||
+      std::min(shape.length, shape.count) < kernels->lanes ||
+      std::max(shape.length, shape.count) > kLongest) {
+    return false;
+  }
+  std::vector<int64_t> positions = node.input(1)->constant.ToInts();
+  for (int64_t& position : positions) position = Resolved(position, shape.length);
+  const std::vector<kernels::LaneSource> sources = LaneSourcesOf(positions, shape.length, kernels->lanes);
+  if (std::ssize(sources) > shape.count * 2 / 3) return false;
+  const View in = lowering.ReadRows(*node.input(0), order), out = lowering.WriteRows(*node.output(), order);
+  const int64_t in_stride = in.RowStride(order).value(), out_stride = out.RowStride(order).value();
+  lowering.Emit("gather", [=](ThreadPool& pool) {
+    pool.ParallelRanges(shape.outer, kCopyGrainBytes / (shape.count * shape.run),
+                        [&](int64_t begin, int64_t end, int) {
+                          kernels->permute(in.bits<float>() + begin * in_stride, in_stride, end - begin,
+                                           sources, out.bits<float>() + begin * out_stride, out_stride);
+                        });
+  });
+  return true;
+}
+
+// The rows [begin, end) of a GatherElements. `walk` is the source with the result's dimensions and no stride
+// along the gathered axis.
+template <typename Element, typename Index>
+void GatherElementRows(const View& walk, int64_t axis_stride, int64_t length, const View& indices,
+                       const View& result, int64_t begin, int64_t end) {
+  const int64_t columns = result.dims.back(), step = walk.strides.back(), index_step = indices.strides.back();
+  for (int64_t row = begin; row < end; ++row) {
+    const Element* from = walk.bits<Element>();
+    const Index* index = indices.data<Index>();
+    for (int64_t axis = result.rank() - 2, rest = row; axis >= 0; rest /= result.dims[axis--]) {
+      from += rest % result.dims[axis] * walk.strides[axis];
+      index += rest % result.dims[axis] * indices.strides[axis];
+    }
+    Element* const to = result.bits<Element>() + row * columns;
+    for (int64_t i = 0; i < columns; ++i)
+      to[i] = from[i * step + Resolved(index[i * index_step], length) * axis_stride];
+  }
+}
+
+}  // namespace
+
+bool LowerGatherElements(Lowering& lowering, const Node& node) {
+  if (!node.Is("GatherElements") || SizeOf(node.input(0)->type.element) != sizeof(uint32_t)) return false;
+  const Dims dims = DimsOf(*node.input(0)), wanted = DimsOf(*node.input(1));
+  if (dims.size() != wanted.size()) return false;
+  const int axis = NormalizeAxis(Op(node).Int("axis"), static_cast<int>(dims.size()));
+  for (int other = 0; other < std::ssize(dims); ++other) {
+    if (other != axis && wanted[other] > dims[other]) return false;
+  }
+  View walk = lowering.Read(*node.input(0));
+  const int64_t axis_stride = std::exchange(walk.strides[axis], 0);
+  const View indices = lowering.Read(*node.input(1)), result = lowering.WriteDense(*node.output());
+  const auto gather = indices.type == ElementType::kInt32 ? GatherElementRows<uint32_t, int32_t>
+                                                          : GatherElementRows<uint32_t, int64_t>;
+  lowering.Emit("gatherelements", [=](ThreadPool& pool) {
+    pool.ParallelRanges(result.size() / wanted.back(), 4096 / wanted.back(),
+                        [&](int64_t begin, int64_t end, int) {
+                          gather(walk, axis_stride, dims[axis], indices, result, begin, end);
+                        });
+  });
+  return true;
+}
+
+// The leading axes of the source count as one, and each tuple of indices as one position along it.
+bool LowerGatherNd(Lowering& lowering, const Node& node) {
+  if (!node.Is("GatherND") || Op(node).FindInt("batch_dims").value_or(0) != 0) return false;
+  const View source = lowering.ReadDense(*node.input(0)), indices = lowering.ReadDense(*node.input(1));
+  const View result = lowering.WriteDense(*node.output());
+  const int64_t axes = indices.dims.back(), count = indices.size() / axes, width = SizeOf(source.type);
+  const int64_t run = result.size() / count * width;
+  lowering.Emit("gathernd", [=](ThreadPool& pool) {
+    pool.ParallelRanges(
+        count, kCopyGrainBytes / std::max<int64_t>(run, 128), [&](int64_t begin, int64_t end, int) {
+          for (int64_t i = begin; i < end; ++i) {
+            int64_t position = 0;
+            for (int64_t axis = 0; axis < axes; ++axis)
+              position =
+                  position * source.dims[axis] + PositionAt(indices, i * axes + axis, source.dims[axis]);
+            std::memcpy(result.buffer->base + result.offset * width + i * run,
+                        source.buffer->base + source.offset * width + position * run, run);
+          }
+        });
+  });
+  return true;
+}
+
+bool LowerGather(Lowering& lowering, const Node& node) {
+  if (!node.Is("Gather")) return false;
+  const Value& data = *node.input(0);
+  const View lying = lowering.Peek(data);
+  const int axis = NormalizeAxis(Op(node).Int("axis"), lying.rank());
+  // With one axis of indices, the result can keep the source's layout.
+  const bool keeps_rank = node.input(1)->type.rank() == 1;
+  const AxisOrder order = keeps_rank ? lying.Order() : RowMajor(lying.rank());
+  const int64_t width = SizeOf(lying.type);
+  Gathering shape{.length = lying.dims[axis],
+                  .count = node.input(1)->type.StaticSize().value(),
+                  .run = StridesFor(lying.dims, order)[axis] * width};
+  shape.outer = lying.size() * width / (shape.length * shape.run);
+
+  if (keeps_rank && order.back() == axis && LowerPermutation(lowering, node, shape, order)) return true;
+
+  // A constant table is read where it lies in the file, aligned or not, so only the rows in use are loaded.
+  const Tensor table = data.constant;
+  const View source = table ? View() : lowering.Read(data, order);
+  const View indices = lowering.ReadDense(*node.input(1));
+  const View positions = lowering.Temporary({shape.count}, ElementType::kInt64);
+  const View result =
+      keeps_rank ? lowering.Write(*node.output(), order) : lowering.WriteDense(*node.output());
+  const auto gather = shape.run == 4 ? GatherRuns<4> : shape.run == 8 ? GatherRuns<8> : GatherRuns<0>;
+  lowering.Emit("gather", [=](ThreadPool& pool) {
+    for (int64_t i = 0; i < shape.count; ++i)
+      positions.data<int64_t>()[i] = PositionAt(indices, i, shape.length);
+    const std::byte* from = table ? table.bytes().data() : source.buffer->base + source.offset * width;
+    std::byte* to = result.buffer->base + result.offset * width;
+    pool.ParallelRanges(shape.outer * shape.count, kCopyGrainBytes / std::max<int64_t>(shape.run, 16),
+                        [&](int64_t begin, int64_t end, int) {
+                          gather(shape, from, positions.data<int64_t>(), to, begin, end);
+                        });
+  });
+  return true;
+}
+
+}  // namespace graphweld

@@ -1,0 +1,20 @@
+// The families that are built on matrix products, other than convolutions.
+#pragma once
+
+#include "executor/lower/lowering.h"
+
+namespace graphweld {
+
+// MatMul and Gemm with a constant matrix on the right, and what follows them.
+bool LowerLinear(Lowering& lowering, const Node& node);
+// Any other MatMul or Gemm.
+bool LowerMatMul(Lowering& lowering, const Node& node);
+
+// MatMulInteger with constant weights, summed exactly.
+bool LowerMatMulInteger(Lowering& lowering, const Node& node);
+bool LowerDynamicQuantizeLinear(Lowering& lowering, const Node& node);
+
+// LSTM, GRU and RNN.
+bool LowerRecurrent(Lowering& lowering, const Node& node);
+
+}  // namespace graphweld

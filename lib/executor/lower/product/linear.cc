@@ -1,0 +1,140 @@
+// MatMul and Gemm with constant weights.
+#include <optional>
+#include <string>
+
+#include "executor/lower/activations.h"
+#include "executor/lower/layout.h"
+#include "executor/lower/product/epilogue.h"
+#include "executor/lower/product/families.h"
+#include "executor/lower/product/product.h"
+#include "ops/op.h"
+#include "support/text.h"
+
+namespace graphweld {
+namespace {
+
+using kernels::kFusesActivation, kernels::kFusesBias, kernels::kFusesGate, kernels::kFusesResidual;
+
+// A product whose operands have been read.
+struct Linear {
+  MatrixProduct ProductOfColumns(Lowering& lowering, int64_t first, int64_t count) const {
+    kernels::ProductShape part = shape;
+    part.columns = count;
+    WeightLayout part_layout = layout;
+    part_layout.first_column = first;
+    return {lowering, part, weights, part_layout,
+            StrCat("linear ", shape.rows, "x", shape.depth, "->", count)};
+  }
+
+  kernels::ProductShape shape;
+  Weights weights;
+  WeightLayout layout;
+  RowsView left;  // Its rows are in the order of the result's.
+};
+
+WeightLayout WeightLayoutOf(const Node& node, const kernels::ProductShape& shape) {
+  if (node.Is("MatMul")) return {shape.columns, 1};
+  const Op gemm(node);
+  const auto alpha = static_cast<float>(gemm.Float("alpha"));
+  return gemm.Int("transB") ? WeightLayout{1, shape.depth, 0, alpha}
+                            : WeightLayout{shape.columns, 1, 0, alpha};
+}
+
+// activation(one half of the columns) * the other half: a gated linear unit whose two products were merged.
+struct GatedHalves {
+  const Node* split;
+  int activated_half;
+  ActivationMatch activation;
+  const Node* product;
+};
+
+std::optional<GatedHalves> MatchGatedHalves(const Lowering& lowering, const Value& merged, int64_t columns) {
+  const Node* split = lowering.SoleReader(merged);
+  if (!split || !split->Is("Split") || split->outputs.size() != 2 || DimsOf(merged).back() != columns)
+    return std::nullopt;
+  for (const Value* half : split->outputs) {
+    if (!half || DimsOf(*half).back() * 2 != columns) return std::nullopt;
+  }
+  for (int half = 0; half < 2; ++half) {
+    const std::optional<ActivationMatch> match = MatchActivation(lowering, *split->output(half));
+    const Node* product = match ? lowering.SoleReader(*match->result) : nullptr;
+    if (product && product->Is("Mul") && lowering.SoleReader(*split->output(1 - half)) == product)
+      return GatedHalves{split, half, *match, product};
+  }
+  return std::nullopt;
+}
+
+void EmitGatedHalves(Lowering& lowering, const Linear& linear, const Epilogue& epilogue,
+                     const GatedHalves& halves) {
+  epilogue.Absorb(lowering);
+  lowering.Absorb(*halves.split);
+  for (const Node* node : halves.activation.nodes) lowering.Absorb(*node);
+  lowering.Absorb(*halves.product);
+  const int64_t columns = linear.shape.columns / 2;
+  const int64_t first = halves.activated_half * columns, second = columns - first;
+  const MatrixProduct gating = linear.ProductOfColumns(lowering, first, columns);
+  const MatrixProduct gated = linear.ProductOfColumns(lowering, second, columns);
+  const EpilogueOperands biases(lowering, epilogue);
+  const View gate = lowering.Temporary({linear.shape.rows, columns});
+  const View out = lowering.Write(*halves.product->output(), epilogue.result.order);
+  const kernels::Activation activation = halves.activation.activation;
+  lowering.Emit(StrCat(gated.StepName("linear"), "+", NameOf(activation), "+gate"), [=, left = linear.left](
+                                                                                        ThreadPool& pool) {
+    kernels::Gemm gemm = {
+        .a = left.view.data(), .a_stride = left.stride, .c = gate.data(), .c_stride = columns};
+    gemm.epilogue = {.bias = biases.From(0, first).bias, .activation = activation};
+    gating.Run(pool, gemm);
+    gemm.c = out.data();
+    gemm.epilogue = {.bias = biases.From(0, second).bias, .gate = gate.data(), .gate_stride = columns};
+    gated.Run(pool, gemm);
+  });
+}
+
+void EmitLinear(Lowering& lowering, const Linear& linear, const Epilogue& epilogue) {
+  const MatrixProduct product = linear.ProductOfColumns(lowering, 0, linear.shape.columns);
+  epilogue.Absorb(lowering);
+  const EpilogueOperands operands(lowering, epilogue);
+  const RowsView out = WriteResult(lowering, epilogue);
+  lowering.Emit(product.StepName("linear") + epilogue.Suffix(), [=, left = linear.left](ThreadPool& pool) {
+    product.Run(pool, {.a = left.view.data(),
+                       .a_stride = left.stride,
+                       .c = out.view.data(),
+                       .c_stride = out.stride,
+                       .epilogue = operands.From()});
+  });
+}
+
+}  // namespace
+
+bool LowerLinear(Lowering& lowering, const Node& node) {
+  const bool is_gemm = node.Is("Gemm");
+  if ((!is_gemm && !node.Is("MatMul")) || !IsFloat32(node.input(0))) return false;
+  Linear linear = {.weights = Weights::Of(*node.input(1))};
+  if (linear.weights.data.rank() != 2) return false;
+  const int64_t columns = DimsOf(*node.output()).back();
+  linear.shape = {node.output()->type.StaticSize().value() / columns, linear.weights.data.size() / columns,
+                  columns};
+  linear.layout = WeightLayoutOf(node, linear.shape);
+
+  const AxisOrder order = is_gemm ? RowMajor(2) : OrderEndingIn(lowering, *node.input(0), 1);
+  const kernels::EpilogueParts parts = MatrixProduct::FusableParts(lowering, linear.shape, linear.weights);
+  Epilogue epilogue = {{node.output(), order}, columns};
+  if (node.input(2) && (Op(node).Float("beta") != 1 || !epilogue.TakeAddend(*node.input(2), parts)))
+    return false;
+  MatchEpilogue(lowering, parts & (kFusesBias | kFusesResidual), Views::kFollow, epilogue);
+
+  linear.left =
+      ReadMatrix(lowering, *node.input(0), is_gemm && Op(node).Int("transA") ? AxisOrder{1, 0} : order);
+  const auto& [sum, sum_order] = epilogue.result;
+  const std::optional<GatedHalves> halves = MatchGatedHalves(lowering, *sum, columns);
+  if (halves && (parts & kFusesActivation) && (parts & kFusesGate) && !epilogue.residual &&
+      sum_order.back() == sum->type.rank() - 1) {
+    EmitGatedHalves(lowering, linear, epilogue, *halves);
+  } else {
+    MatchEpilogue(lowering, parts, Views::kFollow, epilogue);
+    EmitLinear(lowering, linear, epilogue);
+  }
+  return true;
+}
+
+}  // namespace graphweld

@@ -1,0 +1,121 @@
+#include "executor/session.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "executor/prepare/plan_basis.h"
+#include "executor/runtime/runtime.h"
+
+namespace graphweld {
+namespace {
+
+// Each has packed weights of its own. Few callers change the inputs' ranks, or which defaults they override.
+constexpr size_t kMostSignatures = 4;
+
+std::vector<int> SignatureOf(std::span<const Datum> inputs) {
+  std::vector<int> signature;
+  for (const Datum& input : inputs) {
+    signature.push_back(input.is_sequence ? -1 : static_cast<int>(input.tensor.type()));
+    signature.push_back(input.tensor.rank());
+  }
+  return signature;
+}
+
+bool HasOpenDimensions(const Model& model) {
+  return std::ranges::any_of(model.graph().inputs, [](const Value* input) {
+    return input->declared.is_tensor() && !input->declared.StaticDims();
+  });
+}
+
+}  // namespace
+
+Session::Session(const Model& model, PlanOptions options, SessionLimits limits)
+    : limits_(limits),
+      runtime_(std::make_shared<Runtime>(std::move(options))),
+      source_(std::make_shared<PlanBasis>(model.Clone())) {
+  for (const CacheLink& link : FindCacheLinks(model)) runtime_->caches.emplace_back(link);
+}
+
+std::shared_ptr<PlanBasis> Session::BasisFor(std::span<const Datum> inputs) {
+  if (!HasOpenDimensions(source_->model)) return source_;
+  std::vector<int> signature = SignatureOf(inputs);
+  auto found = simplified_.find(signature);
+  if (found == simplified_.end()) {
+    std::shared_ptr<PlanBasis> basis = PlanBasis::Simplified(source_->model, inputs, options().level);
+    if (simplified_.size() == kMostSignatures) {
+      plans_.clear();
+      simplified_.clear();
+    }
+    found = simplified_.emplace(std::move(signature), std::move(basis)).first;
+  }
+  return found->second->HoldsFor(inputs) ? found->second : source_;
+}
+
+Plan& Session::PlanFor(std::span<const Datum> inputs, bool on_caches) {
+  const auto found = std::ranges::find_if(
+      plans_, [&](const KeptPlan& kept) { return kept.on_caches == on_caches && kept.plan.Accepts(inputs); });
+  if (found != plans_.end()) {
+    plans_.splice(plans_.begin(), plans_, found);
+  } else {
+    Plan plan(runtime_, BasisFor(inputs), inputs, on_caches);
+    plans_.push_front({std::move(plan), on_caches});
+    ++plans_built_;
+  }
+  // Checked on every call, since a run adds stages to its plan.
+  while (plans_.size() > 1 && (std::ssize(plans_) > limits_.plans || PlanBytes() > limits_.plan_bytes)) {
+    plans_.pop_back();
+  }
+  return plans_.front().plan;
+}
+
+std::vector<Datum> Session::Decode(std::span<const Datum> inputs) {
+  const std::vector<Value*>& declared = source_->model.graph().inputs;
+  Require(inputs.size() == declared.size(), "the model has ", declared.size(), " inputs, not ",
+          inputs.size());
+  std::vector<Datum> arguments(inputs.begin(), inputs.end());
+  for (GrowingCache& cache : runtime_->caches) {
+    Datum& argument = arguments[cache.link().input];
+    if (argument) cache.Assign(argument.tensor);
+    Require(cache.started(), "the input ", declared[cache.link().input]->name,
+            " has no value, and no cache to go on from");
+    argument = cache.Placeholder();
+  }
+  std::vector<Datum> outputs = PlanFor(arguments, true).Run(arguments);
+  // A plan cannot append in place to an empty cache, nor in a later stage.
+  for (GrowingCache& cache : runtime_->caches) {
+    if (const Datum present = std::exchange(outputs[cache.link().output], {})) cache.Assign(present.tensor);
+  }
+  return outputs;
+}
+
+std::vector<int> Session::CacheInputs() const {
+  std::vector<int> inputs;
+  for (const GrowingCache& cache : runtime_->caches) inputs.push_back(cache.link().input);
+  return inputs;
+}
+
+Tensor Session::CacheContents(int input) const {
+  const auto found = std::ranges::find(runtime_->caches, input,
+                                       [](const GrowingCache& cache) { return cache.link().input; });
+  Require(found != runtime_->caches.end() && found->started(), "the session holds no cache for input ",
+          input);
+  return found->Contents();
+}
+
+int64_t Session::PlanBytes() const {
+  int64_t bytes = 0;
+  for (const KeptPlan& kept : plans_) bytes += kept.plan.UnsharedBytes();
+  return bytes;
+}
+
+SessionStatistics Session::statistics() const {
+  int64_t shared = source_->weights.bytes();
+  for (const auto& [signature, basis] : simplified_) shared += basis->weights.bytes();
+  int64_t arena = 0;
+  for (const KeptPlan& kept : plans_) arena = std::max(arena, kept.plan.statistics().arena_bytes);
+  return {plans_built_, std::ssize(plans_), shared, PlanBytes(), arena};
+}
+
+const PlanOptions& Session::options() const { return runtime_->options; }
+
+}  // namespace graphweld

@@ -1,0 +1,73 @@
+// One model, run at any input shapes.
+//
+// A session owns the threads, the arena and the packed weights, and its plans share them. It runs the passes
+// once, with the inputs' dimensions left open, so the plan for a new shape only binds sizes and emits steps.
+#pragma once
+
+#include <cstdint>
+#include <list>
+#include <map>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "executor/plan.h"
+
+namespace graphweld {
+
+// Past either limit, the plans that ran longest ago are dropped. The latest plan always stays.
+struct SessionLimits {
+  int plans = 32;
+  int64_t plan_bytes = int64_t{256} << 20;  // Of what plans do not share, such as masks folded for one shape.
+};
+
+struct SessionStatistics {
+  int64_t plans_built = 0;
+  int64_t plans_kept = 0;
+  int64_t shared_weight_bytes = 0;  // Packed once for all plans.
+  int64_t plan_bytes = 0;           // See SessionLimits.
+  int64_t arena_bytes = 0;          // The most that one of the kept plans needs.
+};
+
+// One thread at a time may use a session. Results do not depend on which shapes ran before.
+class Session {
+ public:
+  // The session does not refer to `model` afterwards. Throws kUnsupported when the CPU lacks the target.
+  explicit Session(const Model& model, PlanOptions options = {}, SessionLimits limits = {});
+
+  // Takes the inputs, and throws, like Plan's constructor. Returns copies of the outputs.
+  std::vector<Datum> Run(std::span<const Datum> inputs) { return PlanFor(inputs).Run(inputs); }
+
+  // The plan for inputs of these types and shapes. It is valid until the next call that runs or plans.
+  Plan& PlanFor(std::span<const Datum> inputs) { return PlanFor(inputs, false); }
+
+  // Like Run, but a decoder's key/value caches stay in the session and grow in place, so a step costs no copy
+  // of them. A cache is an input to which the graph appends to give an output. Giving that input starts the
+  // cache anew, and leaving it empty goes on from the last Decode. That output comes back empty.
+  std::vector<Datum> Decode(std::span<const Datum> inputs);
+  std::vector<int> CacheInputs() const;
+  // A copy of what the cache of this input holds: the output that the last Decode left empty.
+  Tensor CacheContents(int input) const;
+
+  SessionStatistics statistics() const;
+  const PlanOptions& options() const;
+
+ private:
+  struct KeptPlan {
+    Plan plan;
+    bool on_caches;
+  };
+
+  Plan& PlanFor(std::span<const Datum> inputs, bool on_caches);
+  std::shared_ptr<PlanBasis> BasisFor(std::span<const Datum> inputs);
+  int64_t PlanBytes() const;
+
+  SessionLimits limits_;
+  std::shared_ptr<Runtime> runtime_;
+  std::shared_ptr<PlanBasis> source_;
+  std::map<std::vector<int>, std::shared_ptr<PlanBasis>> simplified_;  // By the inputs' types and ranks.
+  std::list<KeptPlan> plans_;                                          // The most recently used first.
+  int64_t plans_built_ = 0;
+};
+
+}  // namespace graphweld
