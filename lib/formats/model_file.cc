@@ -14,6 +14,7 @@
 #include "formats/text_model.h"
 #include "formats/wire.h"
 #include "ops/inference.h"
+#include "ops/onnx_view.h"
 #include "proto/export.h"
 #include "proto/import.h"
 #include "support/error.h"
@@ -147,7 +148,7 @@ std::string ModelText(const Model& model) { return PrintTextModel(ExportModel(mo
 int64_t StageModel(FileTransaction& files, const Model& model, const std::string& path,
                    const SaveOptions& options) {
   if (IsDotFile(path)) return StageBytes(files, path, DotText(model));
-  return StageMessage(files, ExportModel(model), path, options);
+  return StageMessage(files, ExportModel(model, OnnxViewOf(model)), path, options);
 }
 
 int64_t SaveModel(const Model& model, const std::string& path, const SaveOptions& options) {

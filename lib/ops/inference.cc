@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "graph/traversal.h"
 #include "ops/calls.h"
+#include "ops/disputes.h"
 #include "ops/operator.h"
 #include "ops/schema.h"
 #include "support/error.h"
@@ -51,6 +53,18 @@ void Normalize(const Node& node, Type& type) {
   const bool trackable = IsInteger(type.element) || type.element == ElementType::kBool;
   const int64_t count = std::ssize(*type.elements);
   if (!trackable || count > kMaxTrackedElements || type.StaticSize() != count) type.elements.reset();
+}
+
+// What runtimes disagree on is not known.
+void ForgetDisputed(const Node& node, std::vector<Type>& types) {
+  const Dispute dispute = DisputeOf(node);
+  if (dispute == Dispute::kNone) return;
+  for (Type& type : types) {
+    type.elements.reset();
+    if (dispute != Dispute::kOverShape || !type.shape) continue;
+    std::ranges::generate(*type.shape, [] { return Expr::Unknown(); });
+    if (Op(node).FindInt("keepdims") == 0) type.shape.reset();
+  }
 }
 
 // Both lists describe one value. Where inference only made up an unknown, the earlier expression stays, since
@@ -112,15 +126,29 @@ bool BoundInputs(Model& model, int64_t lowest, const std::function<bool(const Ex
   return any;
 }
 
+// ONNX Runtime ran two operators before the standard had them, and exporters wrote two after it dropped them.
+// Such a node has the meaning of the nearest opset that defines it.
+void AdoptNearestOpset(Node& node) {
+  if (node.op == "Upsample" && node.opset > 9) node.opset = node.FindAttribute("scales") ? 8 : 9;
+  if (node.op == "Scatter") node.opset = std::min(node.opset, 10);
+  if (node.op != "LayerNormalization" && node.op != "ThresholdedRelu") return;
+  const int stated = std::exchange(node.opset, FirstOpsetWith(node.op, node.opset));
+  if (!SchemaViolation(node).empty()) node.opset = stated;
+}
+
 void ValidateNodes(const Model& model, const Graph& graph) {
   for (Node* node : AllNodes(graph)) {
+    if (node->is_standard() && !model.FindFunction(*node)) AdoptNearestOpset(*node);
     if (model.FindFunction(*node)) {
       if (node->domain.empty()) node->opset = 0;
     } else if (node->is_standard() && !FindSchema(node->op, node->opset)) {
       node->opset = 0;  // Some runtimes put their own operators into the default domain. They are opaque.
     } else if (node->is_standard()) {
       const std::string why = SchemaViolation(*node);
-      if (!why.empty()) Fail(ErrorKind::kInput, "node '", node->Label(), "': ", why);
+      if (why.empty()) continue;
+      // ONNX Runtime's early form of an operator may take other types than the standard's.
+      Require(&graph == &model.graph() && node->opset > model.OpsetOf(), "node '", node->Label(), "': ", why);
+      node->opset = 0;
     }
   }
 }
@@ -172,6 +200,7 @@ std::vector<Type> OutputTypes(const Node& node) {
 bool InferNode(Node& node) {
   const UnknownsSince fresh;
   std::vector<Type> types = OutputTypes(node);
+  ForgetDisputed(node, types);
   bool changed = false;
   for (size_t i = 0; i < types.size(); ++i) {
     Value* output = node.outputs[i];

@@ -23,13 +23,16 @@ bool IsExotic(ElementType type) { return type != ElementType::kUnknown && !IsPla
 std::string MissingOperator(const Node& node) {
   const Operator* entry = FindOperator(node);
   if (entry && (entry->evaluate || HasFunctionBody(node))) return "";
-  if (node.domain.empty() && !node.is_standard())
+  if (node.domain.empty() && node.opset != 0 && !node.is_standard())
     return StrCat("operator ", node.op, " at opset ", node.opset);
   return StrCat("operator ", QualifiedName(node));
 }
 
 std::string MissingType(const Node& node) {
   for (const Value* input : node.inputs) {
+    if (input && input->graph && !input->producer &&
+        std::ranges::count(input->graph->opaque_values, input) > 0)
+      return StrCat(node.op, " on the sparse tensor '", input->name, "', which cannot be made dense");
     if (input && IsExotic(input->type.element)) return StrCat(node.op, " on ", NameOf(input->type.element));
   }
   for (const Value* output : node.outputs) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "ops/disputes.h"
 #include "ops/folding.h"
 #include "ops/interpreter.h"
 #include "ops/operator.h"
@@ -129,6 +130,7 @@ class Folder {
         operands.emplace_back(input ? input->constant : Tensor());
       }
     }
+    if (context_.model().portable && IsDisputed(node, operands)) throw Refusal{"runtimes disagree on it"};
     std::vector<Datum> results = EvaluateNode(context_.model(), node, operands);
     for (const Datum& operand : operands) {
       if (operand) operand.tensor.ReleasePages();

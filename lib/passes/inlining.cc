@@ -47,7 +47,9 @@ std::vector<Value*> InlineBody(Builder& builder, const Graph& body, const Node& 
   const std::span<Node* const> copies = std::span(editor.pending().added).subspan(first);
   for (Node* node : copies) {
     const int opset = builder.model().OpsetOf(node->domain);
-    if (node->opset != 0 && opset != 0 && node->opset != opset && builder.model().portable) {
+    const bool is_early =
+        node->is_standard() && !FindSchema(node->op, opset) && node->opset == FirstOpsetWith(node->op, opset);
+    if (node->opset != 0 && opset != 0 && node->opset != opset && !is_early && builder.model().portable) {
       if (!node->is_standard() || !IsSameAtOpsets(node->op, node->opset, opset)) {
         throw Refusal{StrCat(node->op, " has another meaning at the model's opset")};
       }

@@ -2,6 +2,8 @@
 // Builder takes care of. Those that changed their meaning are here.
 #include <algorithm>
 #include <map>
+#include <numeric>
+#include <set>
 #include <utility>
 
 #include "graph/traversal.h"
@@ -9,17 +11,36 @@
 #include "ops/schema.h"
 #include "passes/inlining.h"
 #include "passes/passes.h"
+#include "proto/versions.h"
 #include "support/error.h"
 
 namespace graphweld {
 namespace {
 
-// The oldest IR version that can hold an opset.
-int64_t IrVersionFor(int opset) {
-  static const std::map<int, int64_t> kByLastOpset = {{8, 3},   {9, 4},   {10, 5},         {11, 6},
-                                                      {14, 7},  {18, 8},  {20, 9},         {22, 10},
-                                                      {23, 11}, {24, 12}, {kLastOpset, 13}};
-  return kByLastOpset.lower_bound(opset)->second;
+// Operators that ONNX Runtime has in the default domain, outside the standard, up to this opset.
+constexpr int kLastExperimentalOpset = 9;
+constexpr std::string_view kExperimentalOperators[] = {
+    "Affine", "Crop",      "DynamicSlice", "GRUUnit", "GivenTensorFill", "ImageScaler", "ParametricSoftplus",
+    "Scale",  "ScaledTanh"};
+
+// The last opset at which ONNX Runtime (1.26 to 1.32) runs a standard operator.
+int LastRunnableOpset(const Node& node) {
+  // It runs these on float64 only through ONNX's function bodies, which it finds at one opset.
+  static const std::set<std::string_view> kFloat32Kernels = {"Elu",       "HardSigmoid", "HardSwish",
+                                                             "LeakyRelu", "Mish",        "Selu",
+                                                             "Softplus",  "Softsign",    "ThresholdedRelu"};
+  if (kFloat32Kernels.contains(node.op) && node.input(0)->type.element == ElementType::kFloat64) return 18;
+  static const std::map<std::string_view, int> kLast = {{"Bernoulli", 21},     {"GlobalLpPool", 21},
+                                                        {"MaxRoiPool", 21},    {"Multinomial", 21},
+                                                        {"RandomNormal", 21},  {"RandomNormalLike", 21},
+                                                        {"RandomUniform", 21}, {"RandomUniformLike", 21},
+                                                        {"RoiAlign", 21},      {"Swish", 24}};
+  const auto found = kLast.find(node.op);
+  return found == kLast.end() ? kLastOpset : found->second;
+}
+
+bool LosesKernel(const Node& node, int from, int to) {
+  return from <= LastRunnableOpset(node) && LastRunnableOpset(node) < to;
 }
 
 // One node on its way to the model's new opset.
@@ -34,13 +55,18 @@ class Upgrade {
   std::vector<Value*> Build() {
     const std::string& op = node_.op;
     if ((op == "Softmax" || op == "LogSoftmax" || op == "Hardmax") && Crosses(13)) return {Softmax()};
+    if (op == "Swish" && LosesKernel(node_, node_.opset, target())) return {Swish()};
+    if (op == "GlobalLpPool" && LosesKernel(node_, node_.opset, target()) && node_.input(0)->type.rank() > 2)
+      return {GlobalLpPool()};
     if ((op == "Upsample" && Crosses(10)) || op == "Resize") Resize();
     if (op == "Scatter" && Crosses(11)) spec_.op = "ScatterElements";
     if (op == "BatchNormalization") BatchNormalization();
     if (op == "GroupNormalization" && Crosses(21)) GroupNormalization();
-    if (op == "Dropout" && Crosses(10) && node_.output(1) && !node_.output(1)->uses.empty())
-      throw Refusal{"its mask changes type"};
+    if (op == "Dropout" && Crosses(12) && node_.output(1) && !node_.output(1)->uses.empty())
+      throw Refusal{"its mask changes meaning"};
     if (op == "RoiAlign" && Crosses(16)) Set("coordinate_transformation_mode", "output_half_pixel");
+    // ONNX's full check cannot expand this operator without its attribute.
+    if (op == "MeanVarianceNormalization") Set("axes", op_.Ints("axes"));
     if (op == "DFT" && Crosses(20)) Set("axis", op_.Int("axis"));
     if (op == "GridSample" && Crosses(20) && op_.String("mode").starts_with("bi"))
       Set("mode", op_.String("mode").substr(2));
@@ -69,6 +95,29 @@ class Upgrade {
     Value* rows =
         builder_.Make(node_.op, {builder_.Make("Flatten", {x}, {{"axis", axis}})}, {{"axis", int64_t{-1}}});
     return builder_.Make("Reshape", {rows, builder_.Make("Shape", {x})});
+  }
+
+  Value* Number(double value) {
+    const ElementType type = node_.input(0)->type.element;
+    if (!IsPlain(type)) throw Refusal{"its element type is not known"};
+    return builder_.Constant(Tensor::Scalar(type, value));
+  }
+
+  Value* Swish() {
+    Value* x = node_.input(0);
+    const double alpha = op_.Float("alpha");
+    Value* gate = builder_.Make("Sigmoid", {alpha == 1 ? x : builder_.Make("Mul", {x, Number(alpha)})});
+    return builder_.Make("Mul", {x, gate});
+  }
+
+  Value* GlobalLpPool() {
+    Value* x = node_.input(0);
+    const auto p = static_cast<double>(op_.Int("p"));
+    std::vector<int64_t> axes(x->type.rank() - 2);
+    std::iota(axes.begin(), axes.end(), 2);
+    if (p == 1 || p == 2) return builder_.Make(p == 1 ? "ReduceL1" : "ReduceL2", {x}, {{"axes", axes}});
+    Value* powers = builder_.Make("Pow", {builder_.Make("Abs", {x}), Number(p)});
+    return builder_.Make("Pow", {builder_.Make("ReduceSum", {powers}, {{"axes", axes}}), Number(1 / p)});
   }
 
   void Resize() {
@@ -125,10 +174,22 @@ class Upgrade {
   NodeSpec spec_;
 };
 
+// For a node of the default domain that the standard did not define at the model's old opset.
+void CheckUndefinedNode(const Node& node, int old, int opset) {
+  if (std::ranges::count(kExperimentalOperators, node.op) > 0 && old <= kLastExperimentalOpset &&
+      opset > kLastExperimentalOpset)
+    throw Refusal{StrCat("the experimental operator ", node.op, " ended at opset ", kLastExperimentalOpset)};
+  if (FindSchema(node.op, opset))
+    throw Refusal{StrCat("it is not the ", node.op, " that the standard has from opset ",
+                         FirstOpsetWith(node.op, old))};
+}
+
 void RaiseNode(Model& model, Node& node) {
   const int opset = model.OpsetOf();
+  if (node.opset > opset) return;  // An operator that ONNX Runtime had before the standard.
   if (node.Is("Scan") && node.opset < 9 && opset >= 9) throw Refusal{"its batch axis was removed"};
-  if (IsSameAtOpsets(node.op, node.opset, opset) || !node.Subgraphs().empty()) {
+  const bool is_same = IsSameAtOpsets(node.op, node.opset, opset) && !LosesKernel(node, node.opset, opset);
+  if (is_same || !node.Subgraphs().empty()) {
     node.opset = opset;
     return;
   }
@@ -145,7 +206,40 @@ void RaiseNode(Model& model, Node& node) {
   editor.Commit();
 }
 
+[[noreturn]] void FailToRaise(const Node& node, int opset, const Refusal& refusal) {
+  Fail(ErrorKind::kUnsupported, "the node '", node.Label(), "' cannot be raised to opset ", opset, ": ",
+       refusal.reason);
+}
+
 }  // namespace
+
+void ReplaceRemovedOperators(Model& model) {
+  const int opset = model.OpsetOf();
+  for (int id = 0, count = model.node_count(); id < count; ++id) {
+    Node& node = model.node(id);
+    if (!node.alive || !(node.Is("Upsample") || node.Is("Scatter")) || node.opset >= opset) continue;
+    try {
+      if (opset <= kLastOpset && Encloses(model.graph(), *node.graph)) RaiseNode(model, node);
+    } catch (const Refusal& refusal) {
+      FailToRaise(node, opset, refusal);
+    }
+  }
+}
+
+std::vector<std::string> LostKernels(const Model& model, int old) {
+  const int opset = model.OpsetOf();
+  if (opset == old) return {};
+  std::map<std::string, int> lost;
+  for (const Node* node : AllNodes(model.graph())) {
+    if (node->is_standard() && LosesKernel(*node, old, opset)) lost[node->op] = LastRunnableOpset(*node);
+  }
+  std::vector<std::string> warnings;
+  for (const auto& [op, last] : lost) {
+    warnings.push_back(StrCat("ONNX Runtime has no ", op, " at opset ", opset,
+                              " and will not load the result; use --opset ", last, " for it"));
+  }
+  return warnings;
+}
 
 void RaiseOpset(Model& model, int opset) {
   const int old = model.OpsetOf();
@@ -173,12 +267,11 @@ void RaiseOpset(Model& model, int opset) {
   }
   model.ir_version = std::max(model.ir_version, IrVersionFor(opset));
   for (Node* node : AllNodes(model.graph())) {
-    if (!node->alive || !node->is_standard()) continue;
+    if (!node->alive || !node->domain.empty()) continue;
     try {
-      RaiseNode(model, *node);
+      node->is_standard() ? RaiseNode(model, *node) : CheckUndefinedNode(*node, old, opset);
     } catch (const Refusal& refusal) {
-      Fail(ErrorKind::kUnsupported, "the node '", node->Label(), "' cannot be raised to opset ", opset, ": ",
-           refusal.reason);
+      FailToRaise(*node, opset, refusal);
     }
   }
 }

@@ -23,6 +23,10 @@ void MergeSiblingMatMuls(const PassContext& context);
 
 // Not a pass, as no part of it can be left out. Throws kUsage or kUnsupported.
 void RaiseOpset(Model& model, int opset);
+// Turns Upsample and Scatter into their successors where the model's opset no longer has them. In opset.cc.
+void ReplaceRemovedOperators(Model& model);
+// Warnings about operators that ONNX Runtime had at the `old` opset, and lacks at the model's. In opset.cc.
+std::vector<std::string> LostKernels(const Model& model, int old);
 
 // Rules, in rule_passes.cc.
 void RunBuiltInRules(const PassContext& context);  // Those of the pass that the context names.

@@ -47,6 +47,7 @@ struct PipelineResult {
   std::vector<Rewrite> rewrites;       // One whose name is no pass's is a rule's.
   std::set<std::string> runaways;
   std::vector<std::string> assumptions;  // About the inputs, in words, for the report.
+  std::vector<std::string> warnings;
   double time_ms = 0;
 };
 

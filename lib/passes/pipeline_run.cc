@@ -7,6 +7,7 @@
 
 #include "graph/traversal.h"
 #include "ops/inference.h"
+#include "ops/onnx_view.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "passes/rule_passes.h"
@@ -141,12 +142,16 @@ PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
   const Clock::time_point start = Clock::now();
   const int first_new = model.node_count();
   InferModel(model);
+  const int old_opset = model.OpsetOf();
   if (pipeline.opset != 0) RaiseOpset(model, pipeline.opset);
+  if (model.portable) ReplaceRemovedOperators(model);
   PipelineResult result = Runner(model, pipeline, on_pass).Run();
   if (!result.rewrites.empty()) {
     CheckStructure(model);
     result.assumptions = Assumptions(model);
   }
+  if (model.portable) RestateMisinferredNodes(model);
+  result.warnings = LostKernels(model, old_opset);
   NameNewNodes(model, first_new);
   result.time_ms = MillisecondsSince(start);
   return result;

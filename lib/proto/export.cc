@@ -11,6 +11,7 @@
 #include "proto/conversions.h"
 #include "proto/model_message.h"
 #include "proto/names.h"
+#include "proto/sparse.h"
 #include "proto/value_info.h"
 #include "support/error.h"
 
@@ -32,6 +33,9 @@ void ExportOpsets(const std::vector<OpsetImport>& opsets, Repeated<onnx::Operato
   }
 }
 
+// An operator outside the standard may find its subgraph's inputs and outputs by name.
+bool HasForeignOwner(const Graph& graph) { return graph.owner && !graph.owner->domain.empty(); }
+
 // What is decided about a graph before any of it is written.
 struct Layout {
   struct Output {
@@ -42,14 +46,17 @@ struct Layout {
   std::vector<std::string> node_names;
   std::vector<const Value*> constants;
   std::vector<Output> outputs;
+  // Outer values that the graph reads though its interface hides their names, each with the name of a copy.
+  std::vector<std::pair<const Value*, std::string*>> aliases;
 };
 
 // Writes the main graph or one function: each has its own names and its own copy of the constants.
 class Exporter {
  public:
   // `names` has a null entry for each value of the model, and is given back so.
-  Exporter(const Model& model, Graph& root, ModelMessage& message, std::vector<std::string*>& names)
-      : model_(model), root_(root), message_(message), names_(names), graphs_(AllGraphs(root)) {
+  Exporter(const Model& model, const OnnxView& view, Graph& root, ModelMessage& message,
+           std::vector<std::string*>& names)
+      : model_(model), view_(view), root_(root), message_(message), names_(names), graphs_(AllGraphs(root)) {
     for (const Graph* graph : graphs_) layouts_[graph].nodes = SortedNodes(*graph);
     PlaceConstants();
     ChooseNames();
@@ -76,7 +83,7 @@ class Exporter {
     ExportNodes(graph, *proto.mutable_node(), *proto.mutable_value_info());
     for (size_t i = 0; i < layout.outputs.size(); ++i) {
       const OutputDeclaration& declaration = graph.output_declarations[i];
-      WriteValueInfo(*layout.outputs[i].name, OutputType(declaration.declared, graph.outputs()[i]->type),
+      WriteValueInfo(*layout.outputs[i].name, DeclaredOutput(declaration.declared, *graph.outputs()[i]),
                      declaration.extras, *proto.add_output());
     }
   }
@@ -105,6 +112,23 @@ class Exporter {
   // Before IR version 4, each initializer must be an input too.
   bool ListsInitializers() const { return model_.ir_version < 4; }
 
+  Type DeclaredOutput(const Type& declared, const Value& value) const {
+    const auto viewed = view_.find(value.id);
+    if (viewed == view_.end()) return OutputType(declared, value.type);
+    if (viewed->second.shape) return WithoutContradictions(OutputType(declared, value.type), viewed->second);
+    Type open{value.type.kind, value.type.element, value.type.shape};
+    for (int axis = 0; axis < open.rank(); ++axis) (*open.shape)[axis] = Expr::Unknown();
+    return OutputType(declared, open);
+  }
+
+  Type DeclaredIntermediate(const Value& value) const {
+    const auto viewed = view_.find(value.id);
+    if (viewed == view_.end()) return IntermediateType(value);
+    Type type = WithoutContradictions(IntermediateType(value), viewed->second);
+    if (!viewed->second.shape) type.shape.reset();
+    return type;
+  }
+
   bool FitsConstantNode(const Value& constant) const {
     const int opset = model_.OpsetOf();
     return InFunction() || opset >= 9 || (opset > 0 && IsFloat(constant.constant.type()));
@@ -113,7 +137,9 @@ class Exporter {
   // Many runtimes want a node behind each output, and old models must not gain inputs needlessly.
   bool IsWrittenAsNode(const Value& constant) const {
     const bool would_add_input = ListsInitializers() && !constant.declared.is_tensor();
-    return (InFunction() || constant.IsGraphOutput() || would_add_input) && FitsConstantNode(constant);
+    const bool was_node = constant.stored_as == StoredAs::kSparseNode;
+    return (InFunction() || constant.IsGraphOutput() || would_add_input || was_node) &&
+           FitsConstantNode(constant);
   }
 
   void PlaceConstants() {
@@ -136,10 +162,20 @@ class Exporter {
     return &name;
   }
 
-  void Name(const Value& value, const std::string& wish, std::string_view fallback) {
-    if (names_[value.id]) return;
-    names_[value.id] = NewName(wish, fallback);
+  // For an input or an output of `graph`.
+  std::string* NewInterfaceName(const Graph& graph, const std::string& wish, std::string_view fallback) {
+    if (!HasForeignOwner(graph) || wish.empty()) return NewName(wish, fallback);
+    value_names_.Reserve(wish);
+    return &name_pool_.emplace_back(wish);
+  }
+
+  void SetName(const Value& value, std::string* name) {
+    names_[value.id] = name;
     named_.push_back(value.id);
+  }
+
+  void Name(const Value& value, const std::string& wish, std::string_view fallback) {
+    if (!names_[value.id]) SetName(value, NewName(wish, fallback));
   }
 
   const std::string& NameOf(const Value* value) const {
@@ -150,7 +186,7 @@ class Exporter {
   }
 
   void NameInterface(const Graph& graph) {
-    for (const Value* input : graph.inputs) Name(*input, input->name, "input");
+    for (const Value* input : graph.inputs) SetName(*input, NewInterfaceName(graph, input->name, "input"));
     std::unordered_map<std::string_view, size_t> positions;
     std::vector<Layout::Output>& outputs = layouts_[&graph].outputs;
     for (size_t i = 0; i < graph.outputs().size(); ++i) {
@@ -162,11 +198,20 @@ class Exporter {
       if (first != i && graph.outputs()[first] == &value) {
         outputs.push_back({outputs[first].name});
       } else if (passed_through || (local && !names_[value.id])) {
-        Name(value, wish, "output");
+        if (!names_[value.id]) SetName(value, NewInterfaceName(graph, wish, "output"));
         outputs.push_back({names_[value.id]});
       } else {
-        outputs.push_back({NewName(wish, "output"), true});
+        outputs.push_back({NewInterfaceName(graph, wish, "output"), true});
       }
+    }
+  }
+
+  void NameAliases(const Graph& graph) {
+    for (const Value* outer : Captures(*graph.owner)) {
+      const std::string& name = NameOf(outer);
+      const Graph* home = outer->is_constant() ? homes_.at(outer->id) : outer->graph;
+      if (Encloses(*home, *graph.parent()) && std::ranges::count(graph.inputs, name, &Value::name) > 0)
+        layouts_[&graph].aliases.emplace_back(outer, NewName(name, ""));
     }
   }
 
@@ -176,8 +221,12 @@ class Exporter {
     for (const Graph* graph : graphs_) {
       for (const Value* sparse : graph->opaque_values) Name(*sparse, sparse->name, "");
     }
+    const auto keeps_names = [&](const Graph* graph) { return graph == &root_ || HasForeignOwner(*graph); };
     for (const Graph* graph : graphs_) {
-      NameInterface(*graph);
+      if (keeps_names(graph)) NameInterface(*graph);
+    }
+    for (const Graph* graph : graphs_) {
+      if (!keeps_names(graph)) NameInterface(*graph);
       Layout& layout = layouts_[graph];
       for (const Value* constant : layout.constants) Name(*constant, constant->name, "constant");
       layout.node_names.reserve(layout.nodes.size());
@@ -191,20 +240,41 @@ class Exporter {
       }
     }
     value_names_.Settle();
+    for (const Graph* graph : graphs_) {
+      if (graph != &root_ && HasForeignOwner(*graph)) NameAliases(*graph);
+    }
+    value_names_.Settle();
     node_names.Settle();
   }
 
   void ExportInitializer(const Value& value, const Tensor& tensor, onnx::GraphProto& graph) {
+    if (value.stored_as == StoredAs::kSparseInitializer) {
+      onnx::SparseTensorProto& sparse = *graph.add_sparse_initializer();
+      sparse.mutable_values()->set_name(NameOf(&value));
+      return SetSparse(tensor, sparse);
+    }
     onnx::TensorProto& proto = *graph.add_initializer();
     Restore(value.tensor_extras, proto);
     proto.set_name(NameOf(&value));
     message_.SetTensor(proto, tensor);
   }
 
-  void ExportConstantNode(const Tensor& tensor, const std::string& name, onnx::NodeProto& proto) {
+  void ExportConstantNode(const Value& value, const std::string& name, onnx::NodeProto& proto) {
     proto.set_op_type("Constant");
     proto.add_output(name);
-    ExportAttribute({"value", tensor}, *proto.add_attribute());
+    onnx::AttributeProto& attribute = *proto.add_attribute();
+    if (value.stored_as != StoredAs::kSparseNode)
+      return ExportAttribute({"value", value.constant}, attribute);
+    attribute.set_name("sparse_value");
+    attribute.set_type(onnx::AttributeProto::SPARSE_TENSOR);
+    SetSparse(value.constant, *attribute.mutable_sparse_tensor());
+  }
+
+  void ExportSubgraph(const Graph& graph, onnx::GraphProto& proto) {
+    auto& aliases = layouts_.at(&graph).aliases;
+    for (auto& [outer, name] : aliases) std::swap(names_[outer->id], name);
+    ExportGraph(graph, proto);
+    for (auto& [outer, name] : aliases) std::swap(names_[outer->id], name);
   }
 
   void ExportAttribute(const Attribute& attribute, onnx::AttributeProto& proto) {
@@ -215,8 +285,8 @@ class Exporter {
     }
     AttributeToProto(attribute, proto);
     if (const auto* body = std::get_if<Graph*>(&attribute.value)) {
-      if (layouts_.contains(*body)) return ExportGraph(**body, *proto.mutable_g());
-      Exporter(model_, **body, message_, names_)
+      if (layouts_.contains(*body)) return ExportSubgraph(**body, *proto.mutable_g());
+      Exporter(model_, view_, **body, message_, names_)
           .ExportGraph(**body, *proto.mutable_g());  // A function's default.
     }
   }
@@ -239,7 +309,7 @@ class Exporter {
       if (!InFunction() && output->IsGraphOutput() && std::ranges::any_of(output->uses, fills_own_output))
         continue;
       // A function's types depend on its caller.
-      const Type type = InFunction() ? output->declared : IntermediateType(*output);
+      const Type type = InFunction() ? output->declared : DeclaredIntermediate(*output);
       if (type.kind != TypeKind::kUnknown) WriteValueInfo(NameOf(output), type, output->extras, *infos.Add());
     }
   }
@@ -248,9 +318,12 @@ class Exporter {
                    Repeated<onnx::ValueInfoProto>& infos) {
     const Layout& layout = layouts_.at(&graph);
     for (const Value* constant : layout.constants) {
-      if (IsWrittenAsNode(*constant)) ExportConstantNode(constant->constant, NameOf(constant), *protos.Add());
+      if (IsWrittenAsNode(*constant)) ExportConstantNode(*constant, NameOf(constant), *protos.Add());
     }
     for (size_t i = 0; i < layout.nodes.size(); ++i) {
+      for (const Graph* body : layout.nodes[i]->Subgraphs()) {
+        for (const auto& [outer, name] : layouts_.at(body).aliases) ExportCopy(*outer, *name, *protos.Add());
+      }
       ExportNode(*layout.nodes[i], layout.node_names[i], *protos.Add());
       ExportTypes(*layout.nodes[i], infos);
     }
@@ -261,7 +334,7 @@ class Exporter {
 
   void ExportCopy(const Value& value, const std::string& name, onnx::NodeProto& proto) {
     if (value.is_constant() && value.constant.byte_size() < kPayloadBytes && FitsConstantNode(value)) {
-      return ExportConstantNode(value.constant, name, proto);
+      return ExportConstantNode(value, name, proto);
     }
     proto.set_op_type("Identity");
     proto.add_input(NameOf(&value));
@@ -269,6 +342,7 @@ class Exporter {
   }
 
   const Model& model_;
+  const OnnxView& view_;
   const Graph& root_;
   ModelMessage& message_;
   std::vector<std::string*>& names_;  // By value id.
@@ -282,7 +356,7 @@ class Exporter {
 
 }  // namespace
 
-ModelMessage ExportModel(const Model& model) {
+ModelMessage ExportModel(const Model& model, const OnnxView& view) {
   ModelMessage message;
   message.external_data = model.external_data;
   onnx::ModelProto& proto = message.proto();
@@ -291,9 +365,9 @@ ModelMessage ExportModel(const Model& model) {
   if (model.ir_version != 1 && model.ir_version != 2)
     ExportOpsets(model.opsets, *proto.mutable_opset_import());
   std::vector<std::string*> names(model.value_count());
-  Exporter(model, model.graph(), message, names).ExportGraph(model.graph(), *proto.mutable_graph());
+  Exporter(model, view, model.graph(), message, names).ExportGraph(model.graph(), *proto.mutable_graph());
   for (const Function& function : model.functions) {
-    Exporter(model, *function.body, message, names).ExportFunction(function, *proto.add_functions());
+    Exporter(model, view, *function.body, message, names).ExportFunction(function, *proto.add_functions());
   }
   return message;
 }

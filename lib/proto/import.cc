@@ -11,6 +11,7 @@
 #include "proto/conversions.h"
 #include "proto/model_message.h"
 #include "proto/names.h"
+#include "proto/sparse.h"
 #include "support/error.h"
 
 namespace graphweld {
@@ -56,6 +57,13 @@ void Declare(Value& value, onnx::ValueInfoProto& info) {
   OutputDeclaration declaration = ImportDeclaration(info);
   value.declared = std::move(declaration.declared);
   value.extras = std::move(declaration.extras);
+}
+
+// With a value of its own, not that of a function's attribute.
+bool IsConstantNode(const onnx::NodeProto& proto) {
+  return proto.op_type() == "Constant" && DomainOf(proto.domain()).empty() && proto.input_size() == 0 &&
+         proto.output_size() == 1 && proto.attribute_size() == 1 &&
+         proto.attribute(0).ref_attr_name().empty();
 }
 
 // The value of a Constant node's attribute other than `value`; no tensor for a sparse one.
@@ -222,10 +230,30 @@ class Importer {
     value->tensor_extras = proto.SerializeAsString();
   }
 
+  // Returns whether the tensor could be made a constant.
+  bool DefineSparse(onnx::SparseTensorProto& sparse, const std::string& name, StoredAs form) {
+    ForEachTensor(sparse, [this](onnx::TensorProto& tensor) { message_.Inline(tensor); });
+    Tensor dense = FindLocal(name) ? Tensor() : Densified(sparse, kMaxDensifiedBytes - densified_bytes_);
+    if (!dense) return false;
+    densified_bytes_ += dense.byte_size();
+    Define(model_.NewConstant(name, std::move(dense))).stored_as = form;
+    return true;
+  }
+
+  bool DefineSparseConstant(onnx::NodeProto& proto) {
+    return IsConstantNode(proto) && proto.attribute(0).name() == "sparse_value" &&
+           DefineSparse(*proto.mutable_attribute(0)->mutable_sparse_tensor(), proto.output(0),
+                        StoredAs::kSparseNode);
+  }
+
+  // Those that do not become constants stay in the graph's extras.
   void ImportSparseInitializers(onnx::GraphProto& proto, Graph& graph) {
+    Repeated<onnx::SparseTensorProto> kept;
     for (onnx::SparseTensorProto& sparse : *proto.mutable_sparse_initializer()) {
-      message_.Inline(*sparse.mutable_values());
-      message_.Inline(*sparse.mutable_indices());
+      if (!DefineSparse(sparse, sparse.values().name(), StoredAs::kSparseInitializer)) *kept.Add() = sparse;
+    }
+    *proto.mutable_sparse_initializer() = kept;
+    for (const onnx::SparseTensorProto& sparse : kept) {
       if (const Value* input = FindLocal(sparse.values().name()); input && input->graph) continue;
       Value& value = Define(model_.NewValue(sparse.values().name()));
       value.graph = &graph;
@@ -236,11 +264,7 @@ class Importer {
 
   // No tensor unless this is a Constant node with a dense value of its own.
   Tensor ConstantOf(const onnx::NodeProto& proto) const {
-    if (proto.op_type() != "Constant" || !DomainOf(proto.domain()).empty() || proto.input_size() != 0 ||
-        proto.output_size() != 1 || proto.attribute_size() != 1 ||
-        !proto.attribute(0).ref_attr_name().empty()) {
-      return {};
-    }
+    if (!IsConstantNode(proto)) return {};
     const onnx::AttributeProto& attribute = proto.attribute(0);
     return attribute.name() == "value" ? message_.TensorOf(attribute.t()) : TensorOfLiteral(attribute);
   }
@@ -254,6 +278,7 @@ class Importer {
         Define(model_.NewConstant(proto.output(0), std::move(constant)));
         continue;
       }
+      if (DefineSparseConstant(proto)) continue;
       operations.push_back(&proto);
       for (const std::string& name : proto.output()) {
         outputs.push_back(name.empty() ? nullptr : &Define(model_.NewValue(name)));
@@ -339,6 +364,7 @@ class Importer {
   std::pmr::monotonic_buffer_resource scope_memory_;
   std::vector<Scope> scopes_;
   NameTable node_names_;
+  int64_t densified_bytes_ = 0;
 };
 
 Function ImportFunction(onnx::FunctionProto& proto, ModelMessage& message, Model& model) {

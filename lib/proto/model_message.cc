@@ -17,11 +17,6 @@ std::unique_ptr<google::protobuf::Arena> NewArena() {
   return std::make_unique<google::protobuf::Arena>(options);
 }
 
-void ForEachTensor(onnx::SparseTensorProto& sparse, const TensorVisitor& visit) {
-  if (sparse.has_values()) visit(*sparse.mutable_values());
-  if (sparse.has_indices()) visit(*sparse.mutable_indices());
-}
-
 void ForEachTensor(google::protobuf::RepeatedPtrField<onnx::NodeProto>& nodes, const TensorVisitor& visit) {
   for (onnx::NodeProto& node : nodes) {
     for (onnx::AttributeProto& attribute : *node.mutable_attribute())
@@ -112,6 +107,11 @@ void ForEachTensor(onnx::GraphProto& graph, const TensorVisitor& visit) {
   ForEachTensor(*graph.mutable_node(), visit);
   for (onnx::TensorProto& tensor : *graph.mutable_initializer()) visit(tensor);
   for (onnx::SparseTensorProto& sparse : *graph.mutable_sparse_initializer()) ForEachTensor(sparse, visit);
+}
+
+void ForEachTensor(onnx::SparseTensorProto& sparse, const TensorVisitor& visit) {
+  if (sparse.has_values()) visit(*sparse.mutable_values());
+  if (sparse.has_indices()) visit(*sparse.mutable_indices());
 }
 
 void ForEachTensor(onnx::AttributeProto& attribute, const TensorVisitor& visit) {

@@ -16,6 +16,7 @@ namespace onnx {
 class AttributeProto;
 class GraphProto;
 class ModelProto;
+class SparseTensorProto;
 class TensorProto;
 }  // namespace onnx
 
@@ -69,6 +70,7 @@ class ModelMessage {
 using TensorVisitor = std::function<void(onnx::TensorProto&)>;
 void ForEachTensor(onnx::ModelProto& model, const TensorVisitor& visit);
 void ForEachTensor(onnx::GraphProto& graph, const TensorVisitor& visit);
+void ForEachTensor(onnx::SparseTensorProto& sparse, const TensorVisitor& visit);
 void ForEachTensor(onnx::AttributeProto& attribute, const TensorVisitor& visit);
 
 }  // namespace graphweld

@@ -16,6 +16,8 @@ class NameTable {
   // `name` holds the wish and must stay in place; after Settle, it holds the name. An empty wish gets a name
   // made from `fallback`, or stays empty if that is empty too.
   void Wish(std::string& name, std::string_view fallback = "");
+  // Keeps `name` from later wishes, whether or not it is taken already.
+  void Reserve(const std::string& name) { taken_.try_emplace(name, 0); }
   void Settle();
 
  private:

@@ -71,6 +71,16 @@ Type OutputType(const Type& declared, const Type& inferred) {
   return type;
 }
 
+Type WithoutContradictions(Type type, const Type& viewed) {
+  if (!type.shape || !viewed.shape) return type;
+  if (type.rank() != viewed.rank()) type.shape.reset();
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    Expr& dim = (*type.shape)[axis];
+    if (dim.is_constant() && viewed.dim(axis).is_constant() && dim != viewed.dim(axis)) dim = Expr::Unknown();
+  }
+  return type;
+}
+
 Type IntermediateType(const Value& value) {
   // Only the file knows what an operator outside the standard gives.
   const bool trusts_file = value.declared.kind == TypeKind::kOther || !value.producer->is_standard();

@@ -19,6 +19,9 @@ void WriteValueInfo(const std::string& name, const Type& type, const std::string
 // The declaration, with its gaps filled and its errors corrected by what was inferred.
 Type OutputType(const Type& declared, const Type& inferred);
 
+// `type` without the sizes that ONNX's inference, which gives `viewed`, would reject.
+Type WithoutContradictions(Type type, const Type& viewed);
+
 // What is worth stating about a node's output; kUnknown when nothing is.
 Type IntermediateType(const Value& value);
 

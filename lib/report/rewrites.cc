@@ -15,6 +15,7 @@ void AddRewrites(const Model& model, const PipelineResult& result, Report& repor
   report.optimization_time_ms = result.time_ms;
   report.passes = result.passes;
   report.assumptions = result.assumptions;
+  report.notes.insert(report.notes.end(), result.warnings.begin(), result.warnings.end());
   // Of the rewrites that led to each node, the one that took away the most nodes.
   std::vector<const Rewrite*> made_by(model.node_count());
   const auto gain = [](const Rewrite* rewrite) {

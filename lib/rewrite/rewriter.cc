@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "graph/traversal.h"
+#include "ops/disputes.h"
 #include "ops/inference.h"
 #include "ops/operator.h"
 #include "ops/schema.h"
@@ -24,6 +25,26 @@ constexpr size_t kMaxRecheckedOperands = 64;
 // On a large graph, most passes only wait for the next node to arrive from memory.
 constexpr int kPrefetchDistance = 16;
 
+// Whether the rewrite replaces, makes or reaches past a node on which runtimes disagree. One that is reached
+// past shows by its operand, which gains a reader. Inlining such a node, or dropping it unread, keeps its
+// meaning.
+bool TouchesDisputedNode(const Model& model, const Node& anchor, const Change& change) {
+  if (!model.portable || !anchor.Subgraphs().empty() || model.FindFunction(anchor)) return false;
+  if (change.added.empty() && change.modified.empty()) return false;
+  const auto feeds_disputed = [](const Value* value) {
+    if (!value || value->is_constant() || value->uses.size() > kMaxRevisitedReaders) return false;
+    return std::ranges::any_of(value->uses,
+                               [](const Use& use) { return use.index == 0 && IsDisputed(*use.node); });
+  };
+  const auto is_disputed = [&](const Node* node) {
+    return IsDisputed(*node) || std::ranges::any_of(node->inputs, feeds_disputed);
+  };
+  if (IsDisputed(anchor) || std::ranges::any_of(change.added, is_disputed)) return true;
+  const Node* before = anchor.input(0) ? anchor.input(0)->producer : nullptr;
+  return before && IsDisputed(*before) && before->input(0)->uses.back().node != before &&
+         std::ranges::count(change.modified, before->input(0)->uses.back().node) > 0;
+}
+
 // Returns why the rewrite is refused; empty when it is ready to be committed.
 std::string Build(Editor& editor, Node& anchor, const std::function<void(Builder&)>& build) {
   try {
@@ -37,6 +58,8 @@ std::string Build(Editor& editor, Node& anchor, const std::function<void(Builder
   }
   const Change& change = editor.pending();
   if (change.modified.empty() && change.erased.empty()) return "nothing changes";
+  if (TouchesDisputedNode(editor.model(), anchor, change))
+    return "runtimes disagree on a node that it changes";
   const bool anchor_modified =
       anchor.alive && std::ranges::find(change.modified, &anchor) != change.modified.end();
   return anchor_modified && anchor.inputs.size() <= kMaxRecheckedOperands ? SchemaViolation(anchor) : "";

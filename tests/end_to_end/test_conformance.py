@@ -20,7 +20,7 @@ def should_run(test, model):
     return (
         all(value.type.tensor_type.elem_type in PLAIN_TYPES for value in values)
         and all(node.domain == "" and node.op_type != "ImageDecoder" for node in model.graph.node)
-        and all(7 <= entry.version <= 26 for entry in model.opset_import)
+        and all(7 <= entry.version <= 27 for entry in model.opset_import)
         and not any(word in test.name for word in RANDOM)
     )
 

@@ -50,6 +50,10 @@ class ScheduleBuilder final : public Lowering {
         states_(model.node_count(), State::kElsewhere) {}
 
   void Run(const Partition& partition) {
+    for (const Value* sparse : model_.graph().opaque_values) {
+      if (sparse->IsGraphOutput())
+        Fail(ErrorKind::kUnsupported, "the sparse tensor '", sparse->name, "' cannot be made dense");
+    }
     for (const Value* input : model_.graph().inputs) AddInput(*input);
     if (memory_.caches) PlaceCaches(partition);
     for (const Node* node : partition.now) {

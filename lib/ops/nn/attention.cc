@@ -164,6 +164,7 @@ void EvaluateRotaryEmbedding(Evaluation& op) {
 
 constexpr Operator kAttentionOperators[] = {
     {"Attention", 0, InferAttention, EvaluateAttention, AttentionFlops},
+    {"LinearAttention"},
     {"RotaryEmbedding", 0, InferLikeInput, EvaluateRotaryEmbedding, FlopsPerElement<3>},
 };
 

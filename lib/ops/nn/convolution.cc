@@ -118,6 +118,7 @@ void EvaluateCol2Im(Evaluation& op) {
 }
 
 constexpr Operator kConvolutionOperators[] = {
+    {"CausalConvWithState"},
     {"Col2Im", 0, InferCol2Im, EvaluateCol2Im},
     {"Conv", 0, InferConv, EvaluateConv, ConvFlops},
     {"ConvTranspose", 0, InferConv, EvaluateConvTranspose, ConvTransposeFlops},

@@ -139,29 +139,53 @@ class Resampler {
     return axis;
   }
 
+  bool DependsOnRuntime(const AxisScale& axis) const {
+    if (axis.scale == 1) return false;
+    const double scaled = static_cast<double>(axis.input) * axis.scale;
+    const bool is_whole = scaled - static_cast<double>(axis.output) < 1e-6 * scaled;
+    if (axis.input == axis.output || (transformation_ == "align_corners" && !is_whole)) return true;
+    if (mode_ != "nearest") return false;
+    constexpr int64_t kMaxExamined = 1 << 16;
+    const auto position = [&](double x) { return std::clamp(x, 0.0, static_cast<double>(axis.input - 1)); };
+    for (int64_t o = 0; o < axis.output; ++o) {
+      if (o == kMaxExamined) return true;
+      const double single = Rounded(Coordinate(axis, static_cast<float>(o)), axis.scale);
+      if (position(single) != position(Nearest(Coordinate(axis, static_cast<double>(o)), axis.scale)))
+        return true;
+    }
+    return false;
+  }
+
  private:
-  double Coordinate(const AxisScale& axis, double o) const {
-    const auto input = static_cast<double>(axis.input), output = static_cast<double>(axis.output);
-    const double centred = (o + 0.5) / axis.scale - 0.5;
+  template <typename Real>
+  Real Coordinate(const AxisScale& axis, Real o) const {
+    constexpr Real kHalf = 0.5;
+    const auto input = static_cast<Real>(axis.input), output = static_cast<Real>(axis.output);
+    const auto scale = static_cast<Real>(axis.scale);
+    const Real centred = (o + kHalf) / scale - kHalf;
     if (transformation_ == "half_pixel") return centred;
-    if (transformation_ == "asymmetric") return o / axis.scale;
+    if (transformation_ == "asymmetric") return o / scale;
     if (transformation_ == "pytorch_half_pixel") return output > 1 ? centred : 0;
-    if (transformation_ == "tf_half_pixel_for_nn") return centred + 0.5;
-    if (transformation_ == "half_pixel_symmetric") return centred + (input - output / axis.scale) / 2;
+    if (transformation_ == "tf_half_pixel_for_nn") return (o + kHalf) / scale;
+    if (transformation_ == "half_pixel_symmetric") return centred + (input - output / scale) / 2;
     // As in ONNX's conformance data, the corners are those of the scaled length before it is rounded down.
     if (transformation_ == "align_corners") {
-      const double scaled = input * axis.scale, length = scaled - output < 1e-6 * scaled ? output : scaled;
+      const Real scaled = input * scale, length = scaled - output < 1e-6 * scaled ? output : scaled;
       return output > 1 ? o * (input - 1) / (length - 1) : 0;
     }
     Require(crops(), "unknown coordinate_transformation_mode '", transformation_, "'");
     const double extent = (axis.roi_end - axis.roi_start) * (input - 1);
-    return axis.roi_start * (input - 1) + (output > 1 ? o * extent / (output - 1) : extent / 2);
+    return static_cast<Real>(axis.roi_start * (input - 1) +
+                             (output > 1 ? o * extent / (output - 1) : extent / 2));
   }
 
   double Nearest(double exact, double scale) const {
     // A coordinate that is whole or half but for the rounding of the scale is taken as such.
     const double halves = std::round(2 * exact) / 2;
-    const double x = std::abs(exact - halves) <= 1e-7 * (std::abs(exact) + 1) ? halves : exact;
+    return Rounded(std::abs(exact - halves) <= 1e-7 * (std::abs(exact) + 1) ? halves : exact, scale);
+  }
+
+  double Rounded(double x, double scale) const {
     if (rounding_.empty()) return scale < 1 ? std::ceil(x) : std::floor(x);
     if (rounding_ == "round_prefer_floor") return std::ceil(x - 0.5);
     if (rounding_ == "round_prefer_ceil") return std::floor(x + 0.5);
@@ -216,6 +240,12 @@ std::vector<ResampledAxis> ResamplingOf(const Op& op, const Dims& input) {
   std::vector<ResampledAxis> axes;
   for (const AxisScale& scale : scales) axes.push_back(resampler.Sample(scale));
   return axes;
+}
+
+bool SamplesDependOnRuntime(const Op& op, const Dims& input) {
+  const Resampler resampler(op);
+  return std::ranges::any_of(ScalesOf(op, input),
+                             [&](const AxisScale& axis) { return resampler.DependsOnRuntime(axis); });
 }
 
 Shape ResampledShape(const Op& op, const Shape& input) {

@@ -24,6 +24,10 @@ struct ResampledAxis {
 // An entry for each axis of the input. Throws kInput on parameters that cannot run, or are not known to `op`.
 std::vector<ResampledAxis> ResamplingOf(const Op& op, const Dims& input);
 
+// Whether ONNX Runtime samples other points than these. It computes coordinates in single precision, aligns
+// the corners of the rounded length, and copies an input whose shape does not change.
+bool SamplesDependOnRuntime(const Op& op, const Dims& input);
+
 // Dimensions that cannot be told are unknowns.
 Shape ResampledShape(const Op& op, const Shape& input);
 

@@ -38,6 +38,17 @@ std::map<Dims, int64_t> ColumnsOfGrams(const Op& op) {
   return grams;
 }
 
+// The attribute lists the weights in the order of the pool.
+std::vector<double> WeightsOfColumns(const Op& op, int64_t width) {
+  const Dims columns = op.Ints("ngram_indexes");
+  const std::vector<double> listed =
+      op.FindFloats("weights").value_or(std::vector<double>(columns.size(), 1));
+  Require(listed.size() >= columns.size(), "weights is shorter than ngram_indexes");
+  std::vector<double> weights = ZeroDoubles({width});
+  for (size_t i = 0; i < columns.size(); ++i) weights[columns[i]] = listed[i];
+  return weights;
+}
+
 void CountGrams(const Op& op, const std::map<Dims, int64_t>& grams, std::span<const int64_t> tokens,
                 double* counts) {
   const int64_t shortest = op.Int("min_gram_length"), longest = op.Int("max_gram_length");
@@ -64,8 +75,7 @@ void EvaluateTfIdfVectorizer(Evaluation& op) {
   for (int64_t row = 0; row * width < std::ssize(y); ++row) {
     CountGrams(op, grams, std::span(tokens).subspan(row * length, length), &y[row * width]);
   }
-  const std::vector<double> weights = op.FindFloats("weights").value_or(std::vector<double>(width, 1));
-  Require(std::ssize(weights) >= width, "weights is shorter than the output");
+  const std::vector<double> weights = WeightsOfColumns(op, width);
   for (size_t at = 0; at < y.size() && mode != "TF"; ++at) {
     y[at] = (mode == "IDF" ? std::min(y[at], 1.0) : y[at]) * weights[at % width];
   }

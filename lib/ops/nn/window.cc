@@ -23,11 +23,20 @@ Dims ListOf(const Op& op, std::string_view name, size_t count, int64_t lowest) {
   return list;
 }
 
+// ONNX's inference and ONNX Runtime round towards zero, so a pool's window that overhangs the input by less
+// than its stride still gives one element.
+Expr TruncatedQuotient(const Expr& room, int64_t stride) {
+  const Expr floor = FloorDiv(room, stride);
+  if (stride == 1 || room.Range().low >= 0) return floor;
+  return Max(floor, room.Range().low > -stride ? Expr(0) : Min(CeilDiv(room, Expr(stride)), 0));
+}
+
 // The attributes of a window, and the arithmetic on them.
 class WindowRule {
  public:
   WindowRule(const Op& op, std::span<const int64_t> kernel)
       : transposed_(op.node().op == "ConvTranspose" || op.node().op == "MaxUnpool"),
+        pools_(op.node().op.ends_with("Pool")),
         ceil_mode_(op.FindInt("ceil_mode").value_or(0) != 0),
         auto_pad_(op.String("auto_pad")) {
     const size_t rank = kernel.size();
@@ -67,7 +76,7 @@ class WindowRule {
     }
     if (is_same()) return CeilDiv(input, Expr(axis.stride));
     const Expr room = input + (axis.pad_before + axis.pad_after - axis.Span());
-    if (!ceil_mode_) return FloorDiv(room, axis.stride) + 1;
+    if (!ceil_mode_) return (pools_ ? TruncatedQuotient(room, axis.stride) : FloorDiv(room, axis.stride)) + 1;
     const Expr windows = CeilDiv(room, Expr(axis.stride)) + 1;
     if (axis.pad_after + axis.stride <= axis.Span()) return windows;
     // A last window that would start in the padding after the input is dropped.
@@ -95,14 +104,15 @@ class WindowRule {
     return std::max<int64_t>(0, auto_pad_ == "SAME_UPPER" ? total / 2 : total - total / 2);
   }
 
-  bool transposed_, ceil_mode_;
+  bool transposed_, pools_, ceil_mode_;
   std::string auto_pad_;
   SlidingWindow axes_;
   Dims extra_, output_shape_;
 };
 
-void RequireWindowFits(const Expr& input, const Expr& output) {
-  if (!ProvenLess(output, input == 0 ? 0 : 1)) return;
+// A pool may give an empty result.
+void RequireWindowFits(const Op& op, const Expr& input, const Expr& output) {
+  if (!ProvenLess(output, input == 0 || op.node().op.ends_with("Pool") ? 0 : 1)) return;
   Fail(ErrorKind::kInput, "the window does not fit an axis of length ", input.ToString());
 }
 
@@ -139,7 +149,7 @@ SlidingWindow WindowOf(const Op& op, const Dims& input, const Dims& weights) {
   const WindowRule rule(op, kernel);
   for (size_t i = 0; i < kernel.size(); ++i) {
     window.push_back(rule.Resolve(static_cast<int>(i), input[i + 2]));
-    RequireWindowFits(window[i].input, window[i].output);
+    RequireWindowFits(op, window[i].input, window[i].output);
   }
   return window;
 }
@@ -151,7 +161,7 @@ Shape WindowOutputs(const Op& op, std::span<const Expr> lengths, std::span<const
   Shape outputs;
   for (size_t i = 0; i < kernel.size(); ++i) {
     outputs.push_back(rule.Output(static_cast<int>(i), lengths[i]));
-    RequireWindowFits(lengths[i], outputs[i]);
+    RequireWindowFits(op, lengths[i], outputs[i]);
   }
   return outputs;
 }
