@@ -28,9 +28,7 @@ void InferConversion(Inference& op, ElementType target) {
   if (!IsTrackable(type)) return op.Set(0, std::move(type));
   if (const Tensor known = op.Known(0); known && IsPlain(known.type()))
     return op.Set(0, Type::Of(Converted(known, target)));
-  // Unsigned data is never negative, as a size is, but unlike a size it may wrap in int32.
-  if (!x.elements || (x.element == ElementType::kUint32 && target == ElementType::kInt32))
-    return op.Set(0, std::move(type));
+  if (!x.elements) return op.Set(0, std::move(type));
   std::vector<Expr> elements = *x.elements;
   if (target == ElementType::kBool && x.element != target)
     std::ranges::transform(elements, elements.begin(), IsNonZero);

@@ -1,12 +1,13 @@
 #include "ops/inference.h"
 
 #include <algorithm>
-#include <set>
 #include <utility>
 
 #include "graph/traversal.h"
 #include "ops/calls.h"
 #include "ops/disputes.h"
+#include "ops/implied_types.h"
+#include "ops/input_dimensions.h"
 #include "ops/operator.h"
 #include "ops/schema.h"
 #include "support/error.h"
@@ -15,7 +16,17 @@
 namespace graphweld {
 namespace {
 
+// Joining two axes can show that others are combined. Those that take longer to show stay apart.
+constexpr int kMaxInferenceRounds = 6;
+
 Type WithoutShape(const Type& declared) { return {.kind = declared.kind, .element = declared.element}; }
+
+// The result of an operator without inference: as the file declares it, or else as its readers need it.
+Type OpaqueType(const Value& value) {
+  if (value.declared.kind != TypeKind::kUnknown) return WithoutShape(value.declared);
+  const ElementType element = ElementTypeImpliedByReaders(value);
+  return element == ElementType::kUnknown ? Type() : Type::OfTensor(element);
+}
 
 void InferSubgraphsAlone(const Node& node) {
   for (Graph* body : node.Subgraphs()) {
@@ -78,52 +89,6 @@ void KeepEarlier(std::optional<Shape>& inferred, const std::optional<Shape>& ear
     if (fresh.AppearIn(expression) || (expression.HasUnknown() && !(*earlier)[i].HasUnknown()))
       expression = (*earlier)[i];
   }
-}
-
-struct ExprOrder {
-  bool operator()(const Expr& a, const Expr& b) const { return Expr::Order(a, b) < 0; }
-};
-using ExprSet = std::set<Expr, ExprOrder>;
-
-// A cache starts empty. It shows as an input that is only moved about before it is concatenated.
-ExprSet CacheLengths(const Model& model) {
-  ExprSet lengths;
-  std::vector<bool> moved_input(model.value_count());
-  for (const Value* input : model.graph().inputs) moved_input[input->id] = true;
-  const auto note = [&](const Value* value, int64_t axis) {
-    if (!value || !moved_input[value->id] || axis < -value->type.rank() || axis >= value->type.rank()) return;
-    const Expr& length = value->type.dim(axis);
-    if (!length.is_constant()) lengths.insert(length);
-  };
-  for (const Node* node : AllNodes(model.graph())) {
-    if (node->Is("Concat")) {
-      for (const Value* input : node->inputs) note(input, Op(*node).FindInt("axis").value_or(0));
-    } else if (node->Is("Attention")) {
-      note(node->input(Op(*node).InputIndex("past_key")), 2);
-      note(node->input(Op(*node).InputIndex("past_value")), 2);
-    } else if (node->input(0) && moved_input[node->input(0)->id] &&
-               (HasTrait(*node, kMovement) || HasTrait(*node, kView) || node->Is("Cast"))) {
-      for (const Value* output : node->outputs) {
-        if (output) moved_input[output->id] = true;
-      }
-    }
-  }
-  return lengths;
-}
-
-// Gives the inputs' open dimensions that `selects` a lowest size. Returns whether there were any.
-bool BoundInputs(Model& model, int64_t lowest, const std::function<bool(const Expr&)>& selects) {
-  bool any = false;
-  for (Value* input : model.graph().inputs) {
-    if (!input->type.shape) continue;
-    for (Expr& dim : *input->type.shape) {
-      if (dim.is_constant() || !selects(dim)) continue;
-      dim =
-          dim.symbol().empty() ? Expr::Unknown({lowest, kMaxDimension}) : Expr::Symbol(dim.symbol(), lowest);
-      any = true;
-    }
-  }
-  return any;
 }
 
 // ONNX Runtime ran two operators before the standard had them, and exporters wrote two after it dropped them.
@@ -191,7 +156,7 @@ std::vector<Type> OutputTypes(const Node& node) {
   if (node.is_standard()) CompleteWithOnnx(node, !has_own, types);
   for (size_t i = 0; i < types.size(); ++i) {
     if (!entry && node.outputs[i] && types[i].kind == TypeKind::kUnknown)
-      types[i] = WithoutShape(node.outputs[i]->declared);
+      types[i] = OpaqueType(*node.outputs[i]);
     Normalize(node, types[i]);
   }
   return std::move(types);
@@ -234,16 +199,11 @@ void InferGraph(const Graph& graph) {
 }
 
 void InferModel(Model& model) {
-  for (Value* input : model.graph().inputs) {
-    input->type = input->declared;
-    input->type.elements.reset();
-  }
-  const bool dynamic = BoundInputs(model, 1, [](const Expr&) { return true; });
-  InferGraph(model.graph());
-  if (!dynamic) return;
-  const ExprSet lengths = CacheLengths(model);
-  if (BoundInputs(model, 0, [&](const Expr& dim) { return lengths.contains(dim); })) {
+  InputDimensions dimensions(model);
+  for (int round = 1;; ++round) {
+    dimensions.SetInputTypes();
     InferGraph(model.graph());
+    if (round == kMaxInferenceRounds || !dimensions.Learn()) return;
   }
 }
 

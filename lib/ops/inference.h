@@ -22,7 +22,8 @@ void InferGraph(const Graph& graph);
 
 // Infers every value. A node that cannot run gets unknown outputs: it may lie in a branch that is never
 // taken. A symbolic input dimension is taken to be at least 1, unless it is the axis along which the input is
-// concatenated or is a cache's length, as those start empty.
+// concatenated or is a cache's length, as those start empty. Two axes of one name get one
+// symbol only where the graph combines them (ops/input_dimensions.h).
 void InferModel(Model& model);
 
 // For a loaded model: checks each node against its schema, and infers. Throws kInput, naming the node.

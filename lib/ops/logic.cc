@@ -73,7 +73,10 @@ const BinaryFunction& ShiftFunction(const Op& op) {
 Expr Select(const Expr& condition, const Expr& yes, const Expr& no) {
   if (condition.is_constant() || yes == no) return condition == 0 ? no : yes;
   const Interval a = yes.Range(), b = no.Range();
-  return Expr::Unknown({std::min(a.low, b.low), std::max(a.high, b.high)});
+  // Data must not come to look like a size, which is taken not to wrap.
+  const bool is_data = !IsMadeOfSizes(yes) || !IsMadeOfSizes(no);
+  const int64_t high = std::max(a.high, b.high);
+  return Expr::Unknown({std::min(a.low, b.low), high + (is_data && high == kMaxDimension)});
 }
 
 void InferWhere(Inference& op) {

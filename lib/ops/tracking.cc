@@ -1,9 +1,11 @@
 #include "ops/tracking.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "support/error.h"
+#include "symbolic/substitution.h"
 
 namespace graphweld {
 namespace {
@@ -18,15 +20,30 @@ Interval RangeOf(ElementType type) {
   return IsUnsigned(type) ? Interval{0, count - 1} : Interval{-count / 2, count / 2 - 1};
 }
 
-bool Fits(const Expr& value, ElementType type) {
-  const Interval range = value.Range(), room = RangeOf(type);
-  if (range.low >= room.low && range.high <= room.high) return true;
-  if (type != ElementType::kInt32 || range.low > room.high || range.high < room.low) return false;
-  // Data has values of either sign; what is made of dimensions alone has no unknown or is not negative.
-  return !value.HasUnknown() || range.low >= 0;
-}
+// Sizes may grow by this factor from 2 before what is computed from them leaves its type.
+constexpr int64_t kHeadroom = 16;
 
 }  // namespace
+
+bool IsMadeOfSizes(const Expr& value) {
+  return std::ranges::all_of(VariablesOf(value), [](const Expr& variable) {
+    return variable.Range().low >= 0 && variable.Range().high == kMaxDimension;
+  });
+}
+
+bool FitsWithoutWrapping(const Expr& value, ElementType type) {
+  const Interval range = value.Range(), room = RangeOf(type);
+  if (type == ElementType::kInt64) {
+    if (!IsSumOrProduct(value) || (range.low > room.low && range.high < room.high)) return true;
+  } else if (const bool fits = range.low >= room.low && range.high <= room.high;
+             fits || type != ElementType::kInt32) {
+    return fits;
+  }
+  if (!IsMadeOfSizes(value)) return false;
+  // A large factor, as in a hash, wraps at sizes that every model meets.
+  const Interval early = Substituted(value, [](const Expr&) { return 2; }).Range();
+  return early.low >= room.low / kHeadroom && early.high <= room.high / kHeadroom;
+}
 
 bool IsTrackable(const Type& type) {
   if (!IsInteger(type.element) && type.element != ElementType::kBool) return false;
@@ -46,12 +63,8 @@ std::optional<std::vector<Expr>> ElementsOf(const Type& type) {
 
 Type WithElements(Type type, std::vector<Expr> elements) {
   if (!IsTrackable(type) || type.StaticSize() != std::ssize(elements)) return type;
-  if (type.element == ElementType::kInt64) {
-    type.elements = std::move(elements);
-    return type;
-  }
   for (Expr& element : elements)
-    if (!Fits(element, type.element)) element = AnyValueOf(type.element);
+    if (!FitsWithoutWrapping(element, type.element)) element = AnyValueOf(type.element);
   type.elements = std::move(elements);
   return type;
 }

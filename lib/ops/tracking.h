@@ -19,8 +19,14 @@ Expr AnyValueOf(ElementType type);
 // The elements of a trackable tensor, as unknowns where nothing is known about them.
 std::optional<std::vector<Expr>> ElementsOf(const Type& type);
 
+// Whether every variable is a dimension, and none the value of an integer that the model is given.
+bool IsMadeOfSizes(const Expr& value);
+
+// Whether arithmetic in this type gives the expression's value. Data may be any number, but what is computed
+// from sizes with modest factors is taken to fit int32 and int64, as TensorFlow's exports need it to.
+bool FitsWithoutWrapping(const Expr& value, ElementType type);
+
 // `type` with these elements, if it is trackable. One that may not fit the element type becomes an unknown.
-// Sizes computed from dimensions are taken to fit 32 bits, as TensorFlow's exports need them to.
 Type WithElements(Type type, std::vector<Expr> elements);
 
 // The type of a result that only selects among the elements of `source`. To find which, `move` is applied to

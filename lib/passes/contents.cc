@@ -7,6 +7,7 @@
 #include "ops/broadcast.h"
 #include "ops/op.h"
 #include "ops/parameters.h"
+#include "ops/tracking.h"
 #include "passes/layout/rearrangement.h"
 #include "support/error.h"
 
@@ -40,6 +41,17 @@ std::optional<Progression> Viewed(const Progression& source, const Shape& from, 
     result.steps.push_back(dim == 1 ? 0 : source.steps[next++]);
   }
   return result;
+}
+
+bool StaysInInt64(const Progression& progression, const Shape& shape) {
+  bool stays = FitsWithoutWrapping(progression.offset, ElementType::kInt64);
+  Expr corner = progression.offset;
+  for (size_t axis = 0; axis < shape.size() && stays; ++axis) {
+    corner = corner + progression.steps[axis] * (shape[axis] - 1);
+    stays = FitsWithoutWrapping(corner, ElementType::kInt64);
+  }
+  // Arithmetic on expressions gives a bare unknown where it overflows.
+  return stays && (corner == progression.offset || IsMadeOfSizes(corner));
 }
 
 class Tracer {
@@ -91,8 +103,10 @@ class Tracer {
   std::optional<Progression> OfNode(const Node& node, const Shape& shape) {
     const bool wide = node.output()->type.element == ElementType::kInt64;  // Narrower arithmetic may wrap.
     if (node.op == "Expand" || (node.op == "Cast" && wide)) return Stretched(*node.input(0), shape);
-    if (wide && (node.op == "Add" || node.op == "Sub" || node.op == "Mul"))
-      return Combined(node.op, node, shape);
+    if (wide && (node.op == "Add" || node.op == "Sub" || node.op == "Mul")) {
+      const std::optional<Progression> result = Combined(node.op, node, shape);
+      return result && StaysInInt64(*result, shape) ? result : std::nullopt;
+    }
     if (node.op == "Range") {
       const auto start = Trace(*node.input(0)), step = Trace(*node.input(2));
       if (!start || !step) return std::nullopt;

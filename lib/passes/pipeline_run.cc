@@ -67,6 +67,8 @@ class Runner {
     rewriter_.RefreshTypes();
     const PassContext context{rewriter_, pipeline_.options, name, weight_bytes_};
     pass ? pass->run(context) : RunRule(context, name);
+    // Only now does it show which input dimensions the functions combine, and which are a cache's.
+    if (name == "inline_functions" && log.size() > before) InferModel(rewriter_.model());
 
     if (is_first) result_.passes.push_back({name});
     PassStatistics& statistics = *std::ranges::find(result_.passes, name, &PassStatistics::name);
@@ -112,26 +114,44 @@ void NameNewNodes(Model& model, int first_new) {
 }
 
 std::vector<std::string> Assumptions(const Model& model) {
-  std::vector<std::string> positive, shared;
-  std::map<std::string, int> counts;
+  std::vector<std::string> positive, shared, partly_shared;
+  std::map<std::string, std::map<std::string, std::vector<std::string>>> places;  // By name and by symbol.
   bool dynamic = false;
   for (const Value* input : model.graph().inputs) {
     for (int axis = 0; axis < input->type.rank(); ++axis) {
       const Expr& dim = input->type.dim(axis);
       if (dim.is_constant()) continue;
       dynamic = true;
-      const std::string name = dim.symbol().empty() ? StrCat(input->name, "[", axis, "]") : dim.symbol();
-      const int count = ++counts[name];
-      if (count == 1 && dim.Range().low > 0) positive.push_back(name);
-      if (count == 2) shared.push_back(name);
+      const std::string place = StrCat(input->name, "[", axis, "]");
+      const std::string name = dim.symbol().empty() ? place : input->declared.dim(axis).symbol();
+      if (!places.contains(name) && dim.Range().low > 0) positive.push_back(name);
+      places[name][dim.symbol()].push_back(place);
+    }
+  }
+  for (const auto& [name, groups] : places) {
+    for (const auto& [symbol, group] : groups) {
+      if (group.size() < 2) continue;
+      if (groups.size() == 1) {
+        shared.push_back(name);
+        continue;
+      }
+      std::vector<std::string> others;
+      for (const auto& [other_symbol, other] : groups) {
+        if (other_symbol != symbol) others.insert(others.end(), other.begin(), other.end());
+      }
+      partly_shared.push_back(others.size() < group.size() ? StrCat("one size wherever ", name,
+                                                                    " stands, except in ", Join(others, ", "))
+                                                           : StrCat("one size: ", Join(group, ", ")));
     }
   }
   std::vector<std::string> assumptions;
   if (!positive.empty()) assumptions.push_back(StrCat("at least 1: ", Join(positive, ", ")));
   if (!shared.empty())
     assumptions.push_back(StrCat("one size wherever the name stands: ", Join(shared, ", ")));
+  assumptions.insert(assumptions.end(), partly_shared.begin(), partly_shared.end());
   if (dynamic) assumptions.push_back(StrCat("no dimension is above ", kMaxDimension));
   if (dynamic) assumptions.emplace_back("a size that is computed for a Reshape is 0 only where it means 0");
+  if (dynamic) assumptions.emplace_back("what is computed from sizes fits its integer type");
   return assumptions;
 }
 

@@ -20,6 +20,7 @@ class Sketch {
  public:
   Sketch(int opset, ElementType type) : type_(type) {
     model_.ir_version = 10;
+    model_.portable = false;  // A test may hold what no rewrite would write.
     model_.opsets = {{"", opset}};
     model_.graph().name = "test";
   }
