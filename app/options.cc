@@ -101,7 +101,7 @@ void AddPipelineFlags(Flags& flags, PipelineSettings& settings) {
   flags.Integer("--opset,--target-opset", settings.opset, kFirstOpset, kLastOpset,
                 "Raise the opset, and use the fused standard operators that it allows");
   flags.Custom("--fold-limit,--size-threshold", "SIZE", Arity::kOne,
-               "The most by which folding one node may grow the model (default 64MB)",
+               "The most by which folding may grow the model (default 3%, and 64MB for one node)",
                [&settings](const std::string& text) { settings.fold_limit_bytes = ParseByteSize(text); });
   AddFamiliarPipelineFlags(flags, settings);
 }

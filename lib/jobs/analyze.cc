@@ -93,7 +93,9 @@ Report Analyze(const AnalyzeSettings& settings) {
   Model model = LoadWithInterface(settings.model, InterfaceFor(settings.interface, pipeline));
   Report report{.command = "analyze", .original_graph = settings.model};
   report.level = settings.pipeline.level.value_or(kDefaultLevel);
-  report.test_shapes = ChooseShapes(model, MakeInputRequest(model, settings.inputs));
+  const InputRequest request = MakeInputRequest(model, settings.inputs);
+  DropContradictedNames(model, request);
+  report.test_shapes = ChooseShapes(model, request);
   report.original = CountFigures(model);
   NoteDefaults(model, report.notes);
 

@@ -78,6 +78,7 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   Model original =
       LoadWithInterface(settings.input, InterfaceFor(settings.interface, pipeline), &stored_bytes);
   VerifyOptions options = MakeVerifyOptions(original, settings.inputs, settings.machine, settings.check);
+  DropContradictedNames(original, options.request);
   AllowFor(pipeline, options.trial.tolerance);
   options.on_progress = [&](int done, int total) { progress.Show("verifying", done, total); };
   const std::string report_file = ReserveDestinations(settings, files);

@@ -6,6 +6,7 @@
 #include "formats/tensor_file.h"
 #include "jobs/job_files.h"
 #include "passes/interface.h"
+#include "passes/resized_inputs.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/resources.h"
@@ -47,7 +48,8 @@ Pipeline MakePipeline(const PipelineSettings& settings) {
   if (!settings.passes.empty()) KeepOnly(pipeline, settings.passes);
   if (!settings.skip.empty()) Skip(pipeline, settings.skip);
   if (settings.opset != 0) pipeline.opset = settings.opset;
-  if (settings.fold_limit_bytes) pipeline.options.fold_limit_bytes = *settings.fold_limit_bytes;
+  if (settings.fold_limit_bytes)
+    pipeline.options.fold_limit_bytes = pipeline.options.fold_total_bytes = *settings.fold_limit_bytes;
   return pipeline;
 }
 
@@ -58,6 +60,8 @@ Model LoadWithInterface(const std::string& path, const InterfaceSettings& settin
   const auto is_cut = [&](const std::string& name) {
     return cuts_inputs && (name.empty() || std::ranges::count(settings.inputs, name) > 0);
   };
+  const bool resizes = !settings.dimensions.empty() || !settings.input_shapes.empty();
+  const Model before = resizes ? model.Clone() : Model();
   // Shapes of the present inputs come first, so that the tensors at the cut inherit them.
   for (const auto& [symbol, size] : settings.dimensions) FixDimension(model, symbol, size);
   for (const auto& [name, dims] : settings.input_shapes) {
@@ -68,6 +72,7 @@ Model LoadWithInterface(const std::string& path, const InterfaceSettings& settin
     if (is_cut(name)) FixInputShape(model, name, dims);
   }
   if (!settings.unused_outputs.empty()) DropOutputs(model, settings.unused_outputs);
+  if (resizes) FollowResizedInputs(model, before);
   return model;
 }
 
@@ -99,6 +104,14 @@ InputRequest MakeInputRequest(const Model& model, const InputSettings& settings)
   }
   CheckRequest(model, request);
   return request;
+}
+
+void DropContradictedNames(Model& model, const InputRequest& request) {
+  NamedShapes shapes = request.shapes;
+  for (size_t i = 0; i < request.data.size(); ++i) {
+    if (request.data[i].tensor) shapes[model.graph().inputs[i]->name] = request.data[i].tensor.dims();
+  }
+  SeparateDimensions(model, shapes);
 }
 
 VerifyOptions MakeVerifyOptions(const Model& model, const InputSettings& inputs,

@@ -78,6 +78,9 @@ void NoteDefaults(const Model& model, std::vector<std::string>& notes);
 // generated. Throws kInput or kUsage.
 InputRequest MakeInputRequest(const Model& model, const InputSettings& settings);
 
+// Renames the input dimensions that share a name though the user's shapes or data give them different sizes.
+void DropContradictedNames(Model& model, const InputRequest& request);
+
 // For comparing another model with `model`.
 VerifyOptions MakeVerifyOptions(const Model& model, const InputSettings& inputs,
                                 const MachineSettings& machine, const CheckSettings& check);

@@ -45,7 +45,8 @@ class Folder {
   explicit Folder(const PassContext& context) : context_(context) {
     const auto share =
         static_cast<int64_t>(context.options.fold_growth * static_cast<double>(context.loaded_weight_bytes));
-    room_ = context.loaded_weight_bytes + std::max(share, context.options.fold_allowance_bytes) -
+    room_ = context.loaded_weight_bytes +
+            std::max({share, context.options.fold_allowance_bytes, context.options.fold_total_bytes}) -
             WeightBytes(context.model());
   }
 

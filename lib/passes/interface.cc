@@ -6,6 +6,7 @@
 #include "graph/editor.h"
 #include "graph/traversal.h"
 #include "ops/inference.h"
+#include "ops/input_dimensions.h"
 #include "support/error.h"
 
 namespace graphweld {
@@ -61,7 +62,7 @@ Type Declaration(const Value& value) {
   return type;
 }
 
-bool Substitute(Type& type, const std::string& symbol, int64_t size) {
+bool Substitute(Type& type, const std::string& symbol, const Expr& size) {
   if (!type.shape) return false;
   bool found = false;
   for (Expr& dim : *type.shape) {
@@ -81,18 +82,15 @@ bool SubstituteEverywhere(Model& model, const std::string& symbol, int64_t size)
   return found;
 }
 
-// With other inputs, the sizes that the outputs declare may no longer hold.
-void InferAndRedeclare(Model& model) {
-  InferModel(model);
-  Graph& graph = model.graph();
-  for (size_t i = 0; i < graph.outputs().size(); ++i) {
-    Type& declared = graph.output_declarations[i].declared;
-    const Type& inferred = graph.outputs()[i]->type;
-    if (!inferred.is_tensor() || !inferred.shape) continue;
-    if (declared.rank() != inferred.rank()) declared.shape = inferred.shape;
-    for (int axis = 0; axis < inferred.rank(); ++axis) {
-      if (inferred.dim(axis).is_constant()) (*declared.shape)[axis] = inferred.dim(axis);
-    }
+// Declarations other than the inputs' cannot say which of the name's sizes they meant.
+void ForgetDeclaredName(Model& model, const std::string& symbol) {
+  for (Graph* graph : AllGraphs(model.graph())) {
+    for (OutputDeclaration& output : graph->output_declarations)
+      Substitute(output.declared, symbol, Expr::Unknown());
+  }
+  for (int id = 0; id < model.value_count(); ++id) {
+    Value& value = model.value(id);
+    if (value.producer || value.graph != &model.graph()) Substitute(value.declared, symbol, Expr::Unknown());
   }
 }
 
@@ -122,6 +120,20 @@ Value& MakeInput(Model& model, Value& value, const std::string& name) {
 }
 
 }  // namespace
+
+void InferAndRedeclare(Model& model) {
+  InferModel(model);
+  Graph& graph = model.graph();
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    Type& declared = graph.output_declarations[i].declared;
+    const Type& inferred = graph.outputs()[i]->type;
+    if (!inferred.is_tensor() || !inferred.shape) continue;
+    if (declared.rank() != inferred.rank()) declared.shape = inferred.shape;
+    for (int axis = 0; axis < inferred.rank(); ++axis) {
+      if (inferred.dim(axis).is_constant()) (*declared.shape)[axis] = inferred.dim(axis);
+    }
+  }
+}
 
 void ReplaceOutputs(Model& model, std::span<Value* const> values,
                     std::vector<OutputDeclaration> declarations) {
@@ -158,8 +170,10 @@ void FixInputShape(Model& model, const std::string& name, const Dims& dims) {
     if (dims[axis] < 0 || dims[axis] > kMaxDimension) refuse(": a size is out of range");
     const std::string symbol = old.shape ? old.dim(axis).symbol() : "";
     if (symbol.empty()) continue;
-    const Expr& now = input.declared.dim(axis);
-    if (now.is_constant() && now != dims[axis]) refuse(StrCat(": ", symbol, " would have two sizes"));
+    for (int earlier = 0; earlier < axis; ++earlier) {
+      if (input.type.dim(earlier) == input.type.dim(axis) && !keeps(dims[axis], dims[earlier]))
+        refuse(StrCat(": ", symbol, " would have two sizes"));
+    }
     SubstituteEverywhere(model, symbol, dims[axis]);
   }
   Shape shape = ToShape(dims);
@@ -194,6 +208,41 @@ void FreezeDefaults(Model& model, const std::vector<std::string>& except) {
     return true;
   });
   if (frozen > 0) InferModel(model);
+}
+
+void SeparateDimensions(Model& model, const std::map<std::string, Dims>& shapes) {
+  std::map<std::string, std::map<int64_t, std::string>> names;         // By the declared name and the size.
+  std::map<std::pair<std::string, std::string>, std::string> renamed;  // By the declared name and the symbol.
+  std::vector<std::pair<Expr*, std::pair<std::string, std::string>>> unsized;
+  for (Value* input : model.graph().inputs) {
+    const auto given = shapes.find(input->name);
+    const bool is_given = given != shapes.end() && std::ssize(given->second) == input->declared.rank();
+    for (int axis = 0; axis < input->declared.rank(); ++axis) {
+      Expr& dim = (*input->declared.shape)[axis];
+      const std::pair group(dim.symbol(), input->type.dim(axis).symbol());
+      if (dim.symbol().empty()) continue;
+      if (!is_given) {
+        unsized.emplace_back(&dim, group);
+        continue;
+      }
+      std::map<int64_t, std::string>& by_size = names[dim.symbol()];
+      const int64_t size = given->second[axis];
+      if (!by_size.contains(size)) {
+        const std::string name = by_size.empty() ? dim.symbol() : OwnDimensionName(model, *input, axis);
+        by_size[size] = name;
+      }
+      renamed.try_emplace(group, by_size[size]);
+      dim = Expr::Symbol(by_size[size], 0);
+    }
+  }
+  std::erase_if(names, [](const auto& name) { return name.second.size() == 1; });
+  if (names.empty()) return;
+  // An axis without a given size goes with the first given one that the graph combines it with.
+  for (const auto& [dim, group] : unsized) {
+    if (renamed.contains(group)) *dim = Expr::Symbol(renamed[group], 0);
+  }
+  for (const auto& [name, by_size] : names) ForgetDeclaredName(model, name);
+  InferModel(model);
 }
 
 void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs) {

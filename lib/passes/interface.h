@@ -2,6 +2,7 @@
 // model, and leaves the model inferred.
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -18,6 +19,13 @@ void FixDimension(Model& model, const std::string& symbol, int64_t size);
 
 // Turns the inputs that have a default value into constants, but for those named.
 void FreezeDefaults(Model& model, const std::vector<std::string>& except);
+
+// Where these shapes, by input, give one dimension name several sizes, gives each further size a name of its
+// own.
+void SeparateDimensions(Model& model, const std::map<std::string, Dims>& shapes);
+
+// Infers a model whose inputs have changed, and corrects the sizes that its outputs declare.
+void InferAndRedeclare(Model& model);
 
 // Makes these tensors the inputs or the outputs (an empty list keeps them) and drops what is not needed.
 void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs);

@@ -17,12 +17,16 @@ struct RuleSource {
   std::string text;
 };
 
+inline constexpr int64_t kDefaultFoldLimitBytes = int64_t{64} << 20;
+
 struct PassOptions {
   // The most bytes by which folding one node may grow the model.
-  int64_t fold_limit_bytes = int64_t{64} << 20;
+  int64_t fold_limit_bytes = kDefaultFoldLimitBytes;
   // All folding together may grow the weights by this share, or by these bytes if that is more.
   double fold_growth = 0.03;
   int64_t fold_allowance_bytes = 1024;
+  // Or by these: a limit for one node that the user chose would mean nothing under a smaller total.
+  int64_t fold_total_bytes = 0;
   // The most iterations of a Loop that are unrolled.
   int64_t unroll_limit = 8;
   std::vector<RuleSource> user_rules;

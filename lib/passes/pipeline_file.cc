@@ -55,6 +55,7 @@ void ReadOptions(const Json& object, PassOptions& options) {
   constexpr int64_t kTebibyte = int64_t{1} << 40;
   object.AllowOnly(Keys{"fold_limit_bytes", "fold_growth", "fold_allowance_bytes", "unroll_limit"});
   ReadNumber<int64_t>(object, "fold_limit_bytes", 0, kTebibyte, options.fold_limit_bytes);
+  if (options.fold_limit_bytes > kDefaultFoldLimitBytes) options.fold_total_bytes = options.fold_limit_bytes;
   ReadNumber<double>(object, "fold_growth", 0, 1000, options.fold_growth);
   ReadNumber<int64_t>(object, "fold_allowance_bytes", 0, kTebibyte, options.fold_allowance_bytes);
   ReadNumber<int64_t>(object, "unroll_limit", 0, 1024, options.unroll_limit);
