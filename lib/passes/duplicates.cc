@@ -87,13 +87,23 @@ bool ComputeTheSame(const Node& a, const Node& b) {
                             [](const Attribute* x, const Attribute* y) { return *x == *y; });
 }
 
+// To avoid saturation on CPUs without VNNI, ONNX Runtime can turn each node's int8 weights and zero point
+// into uint8. It then fails to load a model in which two nodes share one.
+bool IsSignedQuantized(const Value& constant) {
+  return constant.type.element == ElementType::kInt8 &&
+         std::ranges::any_of(constant.uses, [](const Use& use) {
+           return !use.node->is_standard() || HasTrait(*use.node, kQuantization) ||
+                  HasTrait(*use.node, kMovement);
+         });
+}
+
 }  // namespace
 
 void MergeDuplicateWeights(const PassContext& context) {
   const std::vector<Value*> constants = context.model().Constants();
   Representatives<Value> seen(constants.size());
   for (Value* value : constants) {
-    if (value->uses.empty() || value->IsGraphOutput()) continue;
+    if (value->uses.empty() || value->IsGraphOutput() || IsSignedQuantized(*value)) continue;
     const Tensor tensor = value->constant;
     Value& first = seen.Find(*value, tensor.Hash(), [&](const Value& other) {
       const bool equal = other.constant == tensor;

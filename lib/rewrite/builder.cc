@@ -8,6 +8,7 @@
 #include "ops/interpreter.h"
 #include "ops/op.h"
 #include "ops/schema.h"
+#include "rewrite/runtime_support.h"
 #include "support/error.h"
 
 namespace graphweld {
@@ -95,6 +96,18 @@ void AdaptParameters(Builder& builder, const Schema& schema, NodeSpec& spec) {
   }
 }
 
+bool HasIdentity(const Type& type, int opset) {
+  switch (type.kind) {
+    case TypeKind::kSequence:
+      return opset >= 14;
+    case TypeKind::kOptionalTensor:
+    case TypeKind::kOptionalSequence:
+      return opset >= 16;
+    default:
+      return type.kind != TypeKind::kOther && opset > 0;
+  }
+}
+
 // The two are one value, so what was known of the old holds for the new.
 void Inherit(Type& type, const Type& old) {
   if (type.kind == TypeKind::kUnknown) type = old;
@@ -125,13 +138,20 @@ Node* Builder::AddChecked(NodeSpec spec) {
   return node;
 }
 
+void Builder::RequireRuntimeSupport(const Node& node, const Node& replaced) const {
+  if (!model().portable) return;
+  if (std::string why = RuntimeObstacle(node, replaced); !why.empty()) throw Refusal{std::move(why)};
+}
+
 Node* Builder::MakeNode(std::string op, std::vector<Value*> inputs, std::vector<Attribute> attributes,
                         int output_count) {
   if (!CanMake(op)) Refuse("there is no ", op, " at opset ", model().OpsetOf());
   const int opset = FirstOpsetWith(op, model().OpsetOf());
   NodeSpec spec{std::move(op), std::move(inputs), std::move(attributes), output_count, "", opset};
   AdaptParameters(*this, *FindSchema(spec.op, opset), spec);
-  return AddChecked(std::move(spec));
+  Node* node = AddChecked(std::move(spec));
+  RequireRuntimeSupport(*node, anchor_);
+  return node;
 }
 
 Value* Builder::Make(std::string op, std::vector<Value*> inputs, std::vector<Attribute> attributes) {
@@ -143,6 +163,7 @@ Node* Builder::Remake(const Node& node, std::vector<Value*> inputs) {
   if (node.opset == 0) Refuse("the meaning of ", node.op, " is not known");
   Node* copy = AddChecked({node.op, std::move(inputs), node.attributes, static_cast<int>(node.outputs.size()),
                            node.domain, node.opset});
+  RequireRuntimeSupport(*copy, node);
   copy->name = node.name;
   copy->overload = node.overload;
   copy->extras = node.extras;
@@ -203,7 +224,11 @@ void Builder::ReplaceEqual(Value& old, Value* replacement) {
   const std::vector<Node*>& added = editor_.pending().added;
   if (replacement->producer && !added.empty() && replacement->producer->id >= added.front()->id)
     Inherit(replacement->type, old.type);
+  const size_t count = added.size();
   editor_.ReplaceAllUses(old, *replacement);
+  // The editor puts an Identity before an output that the replacement cannot fill itself.
+  if (added.size() > count && model().portable && !HasIdentity(replacement->type, model().OpsetOf()))
+    Refuse("there is no Identity of ", replacement->type.ToString(), " at opset ", model().OpsetOf());
 }
 
 void Builder::ReplaceNode(Node& old, std::span<Value* const> replacements) {

@@ -53,6 +53,7 @@ class Builder {
 
  private:
   Node* AddChecked(NodeSpec spec);
+  void RequireRuntimeSupport(const Node& node, const Node& replaced) const;
 
   Editor& editor_;
   Node& anchor_;

@@ -72,11 +72,16 @@ std::span<const Rule* const> FusionEngine::RulesFor(const Node& node) const {
 }
 
 bool FusionEngine::Offer(const Rule& rule, Node& root, const Taker& take, Miss* miss) {
+  const auto take_if_safe = [&](const Recognition& found) {
+    const std::string obstacle =
+        rule.exactness == Exactness::kRounding ? guard_.Obstacle(root, found.nodes) : "";
+    return obstacle.empty() ? take(found) : obstacle;
+  };
   if (!rule.recognize) {
     const auto accept = [&](Match& match) {
       Recognition found{{}, [&](Builder& builder) { BuildReplacement(builder, rule, match); }};
       for (const MatchedNode& matched : match.nodes) found.nodes.push_back(matched.node);
-      return take(found);
+      return take_if_safe(found);
     };
     return matcher_.Find(rule, root, std::ref(accept), miss);
   }
@@ -85,7 +90,7 @@ bool FusionEngine::Offer(const Rule& rule, Node& root, const Taker& take, Miss* 
     const std::optional<Recognition> found =
         root.output() ? rule.recognize(rewriter_.model(), root) : std::nullopt;
     if (!found) return false;
-    refused = {found->nodes, true, take(*found)};
+    refused = {found->nodes, true, take_if_safe(*found)};
   } catch (const Refusal& refusal) {
     refused.reason = refusal.reason;
   } catch (const Error& error) {

@@ -15,6 +15,7 @@
 
 #include "rewrite/matcher.h"
 #include "rewrite/rewriter.h"
+#include "rewrite/rounding_guard.h"
 #include "rewrite/rule.h"
 
 namespace graphweld {
@@ -34,7 +35,8 @@ struct NearMatch {
 
 class FusionEngine {
  public:
-  explicit FusionEngine(Rewriter& rewriter) : rewriter_(rewriter), matcher_(rewriter.model()) {}
+  explicit FusionEngine(Rewriter& rewriter)
+      : rewriter_(rewriter), matcher_(rewriter.model()), guard_(rewriter.model()) {}
 
   // Where several rules match one node, the one added first applies.
   void add_pattern(const Rule& rule);  // It must outlive the engine.
@@ -64,6 +66,7 @@ class FusionEngine {
 
   Rewriter& rewriter_;
   Matcher matcher_;
+  RoundingGuard guard_;
   std::list<Rule> parsed_;
   std::unordered_map<std::string_view, std::vector<const Rule*>> by_root_;
 };

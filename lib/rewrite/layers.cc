@@ -9,6 +9,10 @@
 namespace graphweld {
 namespace {
 
+// Subtracting a mean from nearby data is exact. Behind the layer, it has to cancel products that were rounded
+// at the size of the mean times the weights. Up to this norm of them, that costs 2e-6 in float32.
+constexpr double kMaxShiftedNorm = 32;
+
 void CheckCount(std::span<const double> values, int64_t channels) {
   if (std::ssize(values) != channels) RefuseMatch(values.size(), " numbers for ", channels, " channels");
   if (!std::ranges::all_of(values, [](double value) { return std::isfinite(value); })) {
@@ -113,15 +117,20 @@ std::vector<double> Layer::Response(std::span<const double> values) const {
   const double alpha = node_.Is("Gemm") ? Op(node_).Float("alpha") : 1;
   const int64_t rows = weights_.dims()[0], columns = weights_.dims()[1];
   const std::vector<double> weights = weights_.ToDoubles();
-  std::vector<double> response(outputs());
+  std::vector<double> response(outputs()), squares(outputs());
   for (int64_t row = 0, index = 0; row < rows; ++row) {
     const int64_t first_column = row / (rows / groups_) * columns;
     for (int64_t column = first_column; column < first_column + columns; ++column) {
-      double sum = 0;
-      for (int64_t tap = 0; tap < taps_; ++tap) sum += weights[index++];
-      response[inputs_first_ ? column : row] += alpha * sum * values[inputs_first_ ? row : column];
+      const int64_t output = inputs_first_ ? column : row;
+      for (int64_t tap = 0; tap < taps_; ++tap) {
+        const double term = alpha * weights[index++] * values[inputs_first_ ? row : column];
+        response[output] += term;
+        squares[output] += term * term;
+      }
     }
   }
+  if (const double norm = std::sqrt(std::ranges::max(squares)); norm > kMaxShiftedNorm)
+    RefuseMatch("the shift would leave terms of ", norm, " to cancel in the layer's sums");
   return response;
 }
 

@@ -24,6 +24,7 @@ class Layer {
   Tensor ScaleOutputs(std::span<const double> factors) const;
   Tensor ScaleInputs(std::span<const double> factors) const;
   // What each output channel gains when each input channel is raised by a constant, away from any border.
+  // Refuses constants so large that the layer's sums would lose the data beside them.
   std::vector<double> Response(std::span<const double> values) const;
 
  private:

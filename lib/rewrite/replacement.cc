@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/operator.h"
+#include "rewrite/rounding_guard.h"
 
 namespace graphweld {
 namespace {
@@ -80,6 +81,23 @@ void CheckGrowth(const Subgraph& matched, const Subgraph& made, int first_new_va
     RefuseMatch("the constants would grow by ", growth, " bytes");
 }
 
+// An offset that is only handed on, as from an Add to a Gemm, may have any size.
+void CheckOffsets(const Subgraph& matched, const Subgraph& made, int first_new_value) {
+  const auto has_new_constant = [&](const Value* operand) { return operand->id >= first_new_value; };
+  if (std::ranges::none_of(made.operands, has_new_constant)) return;
+  double largest = 0;
+  for (const Node* node : made.nodes) largest = std::max(largest, LargestOffset(*node, first_new_value));
+  const bool keeps_offsets = largest == 0 && std::ranges::any_of(made.nodes, [](const Node* node) {
+                               return LargestOffset(*node) > 0;
+                             });
+  if (keeps_offsets) return;
+  for (const Node* node : matched.nodes) {
+    if (node->Is("Add") || node->Is("Sub")) RequireNotAbsorbed(LargestOffset(*node), largest);
+  }
+  for (const Node* node : matched.nodes) largest = std::max(largest, LargestOffset(*node));
+  RequireModestOffset(largest);
+}
+
 }  // namespace
 
 void BuildReplacement(Builder& builder, const Rule& rule, Match& match) {
@@ -93,6 +111,7 @@ void BuildReplacement(Builder& builder, const Rule& rule, Match& match) {
 
   const Subgraph matched = MatchedPart(match), made = NewPart(*result, first_new_node);
   CheckGrowth(matched, made, first_new_value, first_new_node);
+  if (rule.exactness == Exactness::kRounding) CheckOffsets(matched, made, first_new_value);
   const bool same_element = old.type.element == result->type.element;
   if (!old.type.shape && same_element && ShapeSource(matched) && ShapeSource(matched) == ShapeSource(made)) {
     builder.ReplaceEqual(old, result);

@@ -97,9 +97,11 @@ std::vector<Datum> Inputs(const Model& model, int64_t first, int64_t step) {
   for (const Value* input : model.graph().inputs) {
     Dims dims;
     for (const Expr& dim : input->type.shape.value_or(Shape{2, 3})) {
-      dims.push_back(dim.is_constant()
-                         ? *dim.constant()
-                         : sizes.try_emplace(dim.ToString(), first + step * std::ssize(sizes)).first->second);
+      dims.push_back(
+          dim.is_constant()
+              ? *dim.constant()
+              : sizes.try_emplace(dim.ToString(), std::max<int64_t>(first + step * std::ssize(sizes), 1))
+                    .first->second);
     }
     Tensor tensor(input->type.element, dims);
     for (int64_t i = 0; i < tensor.size(); ++i) {
@@ -177,9 +179,10 @@ Pipeline TestPipeline(const std::string& passes) {
   return pipeline;
 }
 
-Model Rewritten(const Pipeline& pipeline, const std::string& text, int opset) {
+Model Rewritten(const Pipeline& pipeline, const std::string& text, int opset, bool portable) {
   const Model original = TestModel(text, opset);
   Model model = original.Clone();
+  model.portable = portable;
   CHECK(RunPipeline(model, pipeline).runaways.empty());
   const std::string written = ModelText(model);
   INFO(written);

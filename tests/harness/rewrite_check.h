@@ -29,7 +29,7 @@ void CheckSameOutputs(const Model& original, const Model& rewritten);
 // pipeline.
 Pipeline TestPipeline(const std::string& passes);
 // Runs the pipeline, writes the result and reads it back, checks that it computes the same, and gives it.
-Model Rewritten(const Pipeline& pipeline, const std::string& text, int opset = 18);
+Model Rewritten(const Pipeline& pipeline, const std::string& text, int opset = 18, bool portable = true);
 
 // `expected` is ONNX text, or only a list of operators as OperatorList gives it.
 void CheckRewrite(const std::string& passes, const std::string& text, const std::string& expected,

@@ -1,8 +1,13 @@
 // Runs tests/passes/cases/*.cases. Lines there are comments, settings or cases:
 //
-//   run     gelu,no_ops       what to run, the one under test first ("all": the default pipeline); resets the
-//   rest opsets  9 13 18           each case runs at each of these types   float32 float16   and with each of
-//   these as T inputs  T[N,4] x y = Relu(Relu(x)) -> Relu
+//   run     gelu,no_ops       what to run, the one under test first ("all": the default pipeline)
+//   opsets  9 13 18           each case runs at each of these
+//   types   float32 float16   and with each of these as T
+//   inputs  T[N,4] x
+//   private                   on the executor's own copy, not on a model that is written
+//   y = Relu(Relu(x)) -> Relu
+//
+// `run` resets the other settings.
 //
 // A case is a sketch (harness/sketch.h) or ONNX text, on any number of lines. After the arrow stands the list
 // of operators that must be left (in any order), a sketch of the whole result, or "unchanged". Both graphs
@@ -32,6 +37,7 @@ struct Case {
   std::string run, inputs = "T[N,4] x";
   Words opsets = {"18"}, types = {"float32"};
   std::string location, text, expected;
+  bool portable = true;
 };
 
 Words WordsOf(const std::string& text) {
@@ -57,6 +63,8 @@ void ReadCases(const std::filesystem::path& path, std::vector<Case>& cases) {
       next = {rest.at(0)};
     } else if (words[0] == "opsets" || words[0] == "types") {
       (words[0] == "opsets" ? next.opsets : next.types) = rest;
+    } else if (words[0] == "private") {
+      next.portable = false;
     } else if (words[0] == "inputs") {
       next.inputs = Join(rest, " ");
     } else {
@@ -83,7 +91,7 @@ void Check(const Case& test, int opset, ElementType type) {
   const bool is_onnx = test.text[0] == '(' || test.text[0] == '<';
   const std::string text = is_onnx ? test.text : SketchText(test.inputs, test.text, opset, type);
   const Pipeline pipeline = TestPipeline(test.run == "all" ? "" : test.run);
-  const Model result = Rewritten(pipeline, text, opset);
+  const Model result = Rewritten(pipeline, text, opset, test.portable);
   if (test.expected == "unchanged") {
     CHECK(CanonicalText(result) == CanonicalText(TestModel(text, opset)));
     return;
@@ -96,6 +104,7 @@ void Check(const Case& test, int opset, ElementType type) {
   }
   if (test.run == "all") return;
   Model model = TestModel(text, opset);
+  model.portable = test.portable;
   const std::string tested = test.run.substr(0, test.run.find(','));
   const bool fired = std::ranges::count(RunPipeline(model, pipeline).rewrites, tested, &Rewrite::name) > 0;
   CHECK(fired);

@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kToEnd = std::numeric_limits<int64_t>::max();
 constexpr int64_t kPastStart = std::numeric_limits<int64_t>::min();
 
+constexpr size_t kMostSlicingReaders = 64;
+
 // A Slice's parameters for one axis.
 struct Cut {
   int64_t start = 0, end = kToEnd, step = 1;
@@ -87,6 +89,13 @@ void MergeSlicePair(const PassContext& context, Node& second, const Node& first)
   });
 }
 
+// A Slice that only Slices read goes once each of them is merged with it.
+bool IsOnlySliced(const Value& value) {
+  return value.uses.size() <= kMostSlicingReaders && std::ranges::all_of(value.uses, [](const Use& use) {
+           return use.node->Is("Slice") && use.index == 0;
+         });
+}
+
 // The same positions within the one part of the Concat that holds them all.
 std::optional<Piece> WithinPart(const Value* value, const Node& concat) {
   std::optional<Piece> piece = value ? PieceOf(*value) : std::nullopt;
@@ -148,9 +157,9 @@ void MergeSlices(const PassContext& context) {
     const Node* previous = node.input(0)->producer;
     if (!previous || !previous->is_standard()) return;
     if (previous->op == "Concat") return BypassConcat(context, node, *previous);
-    if (previous->op != node.op || !node.input(0)->SoleUser()) return;
-    if (node.op == "Slice") MergeSlicePair(context, node, *previous);
-    if (node.op == "Pad") MergePadPair(context, node, *previous);
+    if (previous->op != node.op) return;
+    if (node.op == "Slice" && IsOnlySliced(*node.input(0))) MergeSlicePair(context, node, *previous);
+    if (node.op == "Pad" && node.input(0)->SoleUser()) MergePadPair(context, node, *previous);
   });
 }
 

@@ -154,6 +154,7 @@ void CheckReaders(std::span<Node* const> nodes, const Node& root) {
 Value* FittedMask(Builder& builder, const Attention& attention, Value* query, Value* key) {
   Value* mask = BuildMask(builder, attention.scores);
   if (!mask) return nullptr;
+  if (builder.model().portable) mask = AboveLowest(builder, mask);
   Shape shape = *mask->type.shape;
   if (attention.rank() == 3) shape.insert(shape.begin() + 1, 1);
   shape = WithRank(shape, 4);

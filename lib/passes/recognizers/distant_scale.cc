@@ -8,6 +8,7 @@
 #include "passes/recognizers/recognizers.h"
 #include "passes/recognizers/tracing.h"
 #include "rewrite/layers.h"
+#include "rewrite/rounding_guard.h"
 #include "rewrite/rule_value.h"
 
 namespace graphweld {
@@ -116,8 +117,10 @@ std::optional<Path> TraceScale(const Value& value, Path path, bool rotated = fal
 void ScaleInput(Builder& builder, Node& node, int index, const Numbers& factors) {
   const Value& old = *node.input(index);
   const Numbers scaled = Combine(AsNumbers(old.constant), factors, [](double a, double b) { return a * b; });
+  RequireModestOffset(LargestOffset(node));
   if (old.uses.size() > 1 && old.constant.size() > kMaxFactors) RefuseMatch("the bias is shared");
   builder.editor().SetInput(node, index, builder.Constant(AsTensor(scaled, old.type.element), old.name));
+  RequireModestOffset(LargestOffset(node));
 }
 
 // Only the path reads the values on it, so its constants change in place.

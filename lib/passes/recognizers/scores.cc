@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "ops/op.h"
 #include "passes/recognizers/causal.h"
 #include "passes/recognizers/tracing.h"
 #include "rewrite/rule_value.h"
@@ -15,6 +16,7 @@ using Kind = MaskStep::Kind;
 
 // Exporters put at most five or six nodes there. An Add is tried both ways, so the search must be bounded.
 constexpr size_t kMaxNodes = 10;
+constexpr int kMaxMaskNodes = 64;
 
 // Adding such a number to a score is the same as putting it in the score's place.
 bool Hides(const Value* fill) { return ScalarOf(fill).value_or(0) <= kHidden; }
@@ -111,7 +113,36 @@ Value* ApplyStep(Builder& builder, const MaskStep& step, Value* mask, ElementTyp
   return MakeOnce(builder, "Where", {step.operand, keeps ? kept : fill, keeps ? fill : kept})->output();
 }
 
+bool HasNumberBeyond(const Tensor& tensor, double bound) {
+  const auto is_beyond = [&](double number) { return std::isfinite(number) && std::abs(number) >= bound; };
+  return IsPlain(tensor.type()) && std::ranges::any_of(tensor.ToDoubles(), is_beyond);
+}
+
+// Such numbers come from the model's inputs or are written in it; no layer computes them.
+bool MayHaveNumberBeyond(const Value& value, double bound, int& nodes_left) {
+  if (!IsFloat(value.type.element) && value.type.element != ElementType::kUnknown) return false;
+  if (value.is_constant()) return HasNumberBeyond(value.constant, bound);
+  const Node* node = value.producer;
+  if (!node || !node->is_standard() || !node->Subgraphs().empty() || --nodes_left < 0) return true;
+  if (node->Is("ConstantOfShape")) return HasNumberBeyond(Op(*node).TensorAttribute("value"), bound);
+  if (node->Is("MatMul") || node->Is("Gemm") || node->Is("Conv")) return false;
+  return node->FindAttribute("value") || std::ranges::any_of(node->inputs, [&](const Value* input) {
+           return input && MayHaveNumberBeyond(*input, bound, nodes_left);
+         });
+}
+
 }  // namespace
+
+Value* AboveLowest(Builder& builder, Value* mask) {
+  const ElementType element = mask->type.element;
+  const bool is_half = element == ElementType::kFloat16;
+  int nodes_left = kMaxMaskNodes;
+  // A sum of a few such numbers reaches the lowest too.
+  if (!MayHaveNumberBeyond(*mask, is_half ? 0x1p14 : 0x1p125, nodes_left)) return mask;
+  // The number below 1 moves each element by one unit in the last place.
+  const double below_one = 1 - (is_half ? 0x1p-11 : element == ElementType::kBfloat16 ? 0x1p-8 : 0x1p-24);
+  return MakeOnce(builder, "Mul", {mask, builder.Constant(Tensor::Scalar(element, below_one))})->output();
+}
 
 std::optional<Scores> TraceScores(Value& logits) {
   std::optional<Scores> scores = Trace(logits, {});

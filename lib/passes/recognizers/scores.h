@@ -41,4 +41,8 @@ bool IsCausal(const Scores& scores);
 // One addend for the product that does what the steps do, with its rank; null if there are no steps.
 Value* BuildMask(Builder& builder, const Scores& scores);
 
+// The mask with no element that is its type's lowest finite number. ONNX Runtime's Attention gives zeros for
+// a row of those, where a Softmax gives equal weights. Infinities and the order of the elements stay.
+Value* AboveLowest(Builder& builder, Value* mask);
+
 }  // namespace graphweld
