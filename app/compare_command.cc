@@ -20,6 +20,8 @@ struct Arguments {
   bool latency = false, quiet = false;
   Form form = ComparisonText;
   std::string json_file, markdown_file, junit_file;
+
+  std::array<std::string, 3> files() const { return {json_file, markdown_file, junit_file}; }
 };
 
 Form FormNamed(const std::string& name) {
@@ -33,6 +35,7 @@ Form FormNamed(const std::string& name) {
 }
 
 Comparison Compare(const Arguments& arguments, FileTransaction& files) {
+  for (const std::string& file : arguments.files()) ReserveReport(files, file);
   Thresholds thresholds;
   if (!arguments.thresholds_file.empty()) thresholds.Load(arguments.thresholds_file);
   if (arguments.latency) thresholds.CountLatency();
@@ -55,8 +58,8 @@ Comparison Compare(const Arguments& arguments, FileTransaction& files) {
 int Run(const Arguments& arguments) {
   const Comparison comparison =
       InTransaction([&](FileTransaction& files) { return Compare(arguments, files); });
-  const std::array paths = {arguments.json_file, arguments.markdown_file, arguments.junit_file};
-  if (!arguments.quiet && std::ranges::none_of(paths, TakesStandardOutput)) Print(arguments.form(comparison));
+  if (!arguments.quiet && std::ranges::none_of(arguments.files(), TakesStandardOutput))
+    Print(arguments.form(comparison));
   return comparison.Count(Outcome::kRegressed) > 0 ? kExitCheckFailed : kExitDone;
 }
 

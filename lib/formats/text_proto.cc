@@ -4,6 +4,8 @@
 #include <google/protobuf/text_format.h>
 #include <onnx/onnx_pb.h>
 
+#include <climits>
+
 #include "formats/wire.h"
 #include "support/error.h"
 

@@ -26,9 +26,10 @@ auto InTransaction(const Work& work) {
   return result;
 }
 
-// For the files that flags name: "" stands for none, and "-" for stdout.
+// For the files that flags name: "" stands for none, and "-" for stdout. Reserve all before staging any, or a
+// descriptor that the user has left closed could come to be a staged file's.
 inline void ReserveReport(FileTransaction& files, const std::string& path) {
-  if (!path.empty() && path != "-") files.Reserve(path);
+  if (!path.empty()) files.Reserve(path == "-" ? kStandardOutput : path);
 }
 inline void StageReport(FileTransaction& files, const std::string& path, const std::string& text) {
   if (!path.empty()) files.Write(path == "-" ? kStandardOutput : path, text);

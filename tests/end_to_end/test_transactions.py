@@ -205,6 +205,11 @@ def test_a_redirected_descriptor_is_appended_to(binary, layer, tmp_path):
     assert (first, json.loads(rest)["optimized_graph"]) == ("earlier", "o.onnx") and (tmp_path / "stdout").is_symlink()
 
 
+def test_a_closed_stdout_does_not_become_the_model(graphweld, layer, tmp_path):
+    graphweld(layer, "-o", "o.onnx", "--report", "-", *QUICK, status=4, preexec_fn=lambda: os.close(1))
+    assert not (tmp_path / "o.onnx").exists()
+
+
 def test_a_model_passes_from_pipe_to_pipe(binary, graphweld, layer, tmp_path):
     (tmp_path / "stdout").symlink_to("/proc/self/fd/1")
 
