@@ -1,13 +1,13 @@
 """Compares graphweld with ONNX Runtime on random graphs.
 
 For each graph that ONNX Runtime runs, its outputs must equal those of graphweld's reference evaluation, and the
-optimized graph must pass ONNX's checker and give those outputs too.
+optimized graph, which may have a raised opset and a data file, must pass ONNX's full check and give those outputs too.
+Where rounding decides the values, it must still load and run.
 
     python scripts/differential.py build/tests/random_graphs --count 20000
 """
 
 import argparse
-import re
 import subprocess
 import sys
 import tempfile
@@ -80,16 +80,17 @@ def check_case(folder: Path, findings: Findings) -> None:
     findings.compared += 1
     text = onnx.printer.to_text(onnx.load(folder / "model.onnx"))
     tolerance = tolerance_for(text)
-    if fault := difference([array for _, array in read_tensors(folder, "output")], theirs, tolerance):
+    ours = [array for _, array in read_tensors(folder, "output")]
+    if ours and (fault := difference(ours, theirs, tolerance)):
         findings.faults.append(f"seed {folder.name}: reference: {fault}")
         return
     try:
-        fault = difference(run(folder / "optimized.onnx", feed), theirs, tolerance)
+        optimized = run(folder / "optimized.onnx", feed)
+        fault = difference(optimized, theirs, tolerance) if ours else ""
     except Exception as error:  # The checker and the runtime have many exception types.
         fault = " ".join(str(error).split())
-        missing = re.search(r"implementation for (\w+)", fault)
-        if missing and f"= {missing[1]} " in text:
-            return  # It has no kernel for one of the original's operators at the raised opset.
+        if "is under development" in fault:
+            return  # The opset was raised past the newest that this ONNX Runtime reads.
     if fault:
         findings.faults.append(f"seed {folder.name}: optimized: {fault}")
 

@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <functional>
 #include <optional>
 
@@ -15,6 +16,7 @@
 #include "graph/traversal.h"
 #include "ops/inference.h"
 #include "ops/interpreter.h"
+#include "ops/onnx_view.h"
 #include "ops/op.h"
 #include "passes/interface.h"
 #include "passes/pipeline.h"
@@ -47,7 +49,7 @@ Pipeline RandomPipeline(Random& random, const Model& model) {
   return pipeline;
 }
 
-// As a reader of the written file sees it. Nothing where the opset cannot be raised.
+// As a reader of the written file sees it. Nothing where the opset cannot be raised, or only with a warning.
 std::optional<Model> Optimized(const Model& original, const Pipeline& pipeline,
                                std::vector<Rewrite>* log = nullptr) {
   Model model = original.Clone();
@@ -55,11 +57,12 @@ std::optional<Model> Optimized(const Model& original, const Pipeline& pipeline,
     const PipelineResult result = RunPipeline(model, pipeline);
     if (!result.runaways.empty()) Fail(ErrorKind::kInternal, *result.runaways.begin(), " does not stop");
     if (log) *log = result.rewrites;
+    if (!result.warnings.empty()) return std::nullopt;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kUnsupported || pipeline.opset == 0) throw;
     return std::nullopt;
   }
-  Model read = ImportModel(ExportModel(model));
+  Model read = ImportModel(ExportModel(model, OnnxViewOf(model)));
   ValidateModel(read);
   return read;
 }
@@ -79,9 +82,11 @@ std::string PipelineFault(const Model& original, const Pipeline& pipeline, const
     if (!model) return "";
     for (const Trace& trace : traces) {
       const bool exact = pipeline.limits.exactness == Exactness::kExact;
-      if (std::string fault = Judge(trace, EvaluateModel(*model, trace.inputs()), exact, tally);
-          !fault.empty())
-        return fault;
+      const std::vector<Datum> outputs = EvaluateModel(*model, trace.inputs());
+      const bool is_strict = pipeline.limits.exactness == Exactness::kRounding && trace.IsCorrectlyRounded();
+      std::string fault = Judge(trace, outputs, exact, tally);
+      if (fault.empty() && is_strict) fault = trace.Difference(outputs, false);
+      if (!fault.empty()) return fault;
     }
     return "";
   } catch (const Error& error) {
@@ -200,10 +205,11 @@ void SaveCase(const RandomGraph& graph, uint64_t seed, const std::string& folder
   const std::optional<Model> optimized = Optimized(graph.model, RandomPipeline(random, graph.model));
   if (!optimized || traces.empty()) return;
   const Trace& trace = traces[seed % traces.size()];
-  if (trace.MeetsQuirk() || trace.IsIllConditioned()) return;
-  SaveOutputs(graph.model.graph(), trace.outputs(), folder);
+  std::filesystem::create_directories(folder);
+  if (!trace.MeetsQuirk() && !trace.IsIllConditioned())
+    SaveOutputs(graph.model.graph(), trace.outputs(), folder);
   SaveModel(graph.model, folder + "/model.onnx");
-  SaveModel(*optimized, folder + "/optimized.onnx");
+  SaveModel(*optimized, folder + "/optimized.onnx", {.external_data = random.Chance()});
   for (size_t i = 0; i < trace.inputs().size(); ++i) {
     SaveTensor(trace.inputs()[i].tensor, graph.model.graph().inputs[i]->name,
                StrCat(folder, "/input_", i, ".pb"));

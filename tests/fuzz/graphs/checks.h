@@ -28,7 +28,8 @@ RandomGraph Shrunk(RandomGraph graph, uint64_t seed);
 std::string FindFaultWhenDamaged(const RandomGraph& graph, uint64_t seed, const std::string& path = "");
 
 // For other runtimes: writes FOLDER/model.onnx, optimized.onnx, and the inputs and the reference's outputs as
-// input_K.pb and output_K.pb. Writes nothing where rounding decides the outputs.
+// input_K.pb and output_K.pb. Half of the optimized models have a data file. The outputs are left out where
+// rounding or a runtime's own ways decide them.
 void SaveCase(const RandomGraph& graph, uint64_t seed, const std::string& folder);
 
 }  // namespace graphweld::fuzz

@@ -42,6 +42,7 @@ std::vector<Datum> Evaluate(const std::string& op, int opset, const Terms& input
   std::vector<Datum> operands;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Datum& operand = operands.emplace_back(inputs[i].samples[sample]);
+    Require(!operand.is_sequence || op != "Identity" || opset >= 14, "too old");
     if (operand.tensor) values[i].type = Type::OfTensor(operand.tensor.type());
     node.inputs.push_back(inputs[i] ? &values[i] : nullptr);
   }
@@ -60,6 +61,8 @@ bool IsTame(const Tensor& tensor) {
 
 void Declare(const Term& term, bool with_dims, onnx::ValueInfoProto& info) {
   info.set_name(term.name);
+  if (const Datum& sample = term.samples[0]; sample.is_sequence)
+    return TypeToProto({TypeKind::kSequence, sample.sequence.front().type()}, *info.mutable_type());
   auto& tensor = *info.mutable_type()->mutable_tensor_type();
   tensor.set_elem_type(static_cast<int>(term.type()));
   auto& shape = *tensor.mutable_shape();
@@ -132,7 +135,9 @@ Draft::Draft(uint64_t seed)
     : Random(seed),
       messages_(std::make_unique<Messages>()),
       opset_(static_cast<int>(Chance(0.6) ? Int(13, kLastOpset) : Int(kFirstOpset, kLastOpset))),
-      usual_type_(Chance(0.8) ? kFloat32 : Pick({kFloat64, kFloat16, kFloat16, kInt64, kInt32, kBfloat16})),
+      usual_type_(Chance(0.8)
+                      ? kFloat32
+                      : Pick({kFloat64, kFloat16, kFloat16, kInt64, kInt32, kBfloat16, kInt8, kUint8})),
       dynamic_(Chance(0.6)),
       large_(Chance(0.05)) {}
 
@@ -249,8 +254,8 @@ Terms Draft::Node(std::string op, Terms inputs, Parameters parameters, int outpu
     const Tensor &a = first[i].tensor, &b = second[i].tensor;
     Require(a.rank() == b.rank() && a.rank() <= 6 && std::max(a.size(), b.size()) <= kMaxElements,
             "too large");
-    Require((IsTame(a) && IsTame(b)) || Chance(0.02), "not finite");
-    Require(!a || (a.size() > 0 && b.size() > 0) || Chance(0.2), "empty");
+    Require((IsTame(a) && IsTame(b)) || corners_ || Chance(0.02), "not finite");
+    Require(!a || (a.size() > 0 && b.size() > 0) || corners_ || Chance(0.2), "empty");
     outputs.push_back(Fresh({first[i], second[i]}));
     if (!a) continue;
     visible_.push_back(outputs.back());
@@ -278,8 +283,14 @@ Terms Draft::ControlFlow(const std::string& op, const Terms& inputs, const std::
       Declare(formals.emplace_back(Fresh(input.samples)), false, *graphs[i].add_input());
     }
     for (const Term& output : subgraphs[i].body(formals)) {
-      inner.push_back(Fresh(output.samples));
-      AddNode(graphs[i], "Identity", {output}, {inner.back()}, {});
+      // Before opset 14 no Identity takes a sequence, which must then come straight from a node of the
+      // subgraph.
+      const bool is_own = std::ranges::any_of(
+          graphs[i].node(), [&](const onnx::NodeProto& node) { return node.output(0) == output.name; });
+      const bool is_direct = output.samples[0].is_sequence && opset_ < 14;
+      Require(is_own || !is_direct, "too old");
+      inner.push_back(is_direct ? output : Fresh(output.samples));
+      if (!is_direct) AddNode(graphs[i], "Identity", {output}, {inner.back()}, {});
       Declare(inner.back(), false, *graphs[i].add_output());
     }
     visible_.resize(visible);
@@ -328,6 +339,7 @@ bool Draft::Attempt(const std::function<Term()>& build) {
   auto& functions = *messages_->model.proto().mutable_functions();
   const int nodes = main.node_size(), constants = main.initializer_size(), function_count = functions.size();
   const Terms inputs = inputs_, visible = visible_, leaked = leaked_;
+  corners_ = false;
   miss_rate_ = Pick({0.0, 0.0, 0.04, 0.15});
   try {
     results_.push_back(build());

@@ -106,6 +106,9 @@ class Draft : public Random {
   bool Attempt(const std::function<Term()>& build);
   const Terms& results() const { return results_; }
 
+  // For the rest of this attempt, results may be empty or huge.
+  void AllowCorners() { corners_ = true; }
+
   void Expose(const Term& term) { leaked_.push_back(term); }
   // The outputs are the results that nothing reads, and some inner values.
   ModelMessage Finish();
@@ -123,7 +126,7 @@ class Draft : public Random {
   std::unique_ptr<Messages> messages_;
   int opset_;
   ElementType usual_type_;
-  bool dynamic_, large_, in_function_ = false;
+  bool dynamic_, large_, in_function_ = false, corners_ = false;
   double miss_rate_ = 0;
   int names_ = 0;
   Terms inputs_, visible_, results_, leaked_;

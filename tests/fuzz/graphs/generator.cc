@@ -15,7 +15,7 @@ namespace {
 std::vector<Motif> WeightedMotifs() {
   std::vector<Motif> all;
   for (const auto family : {AlgebraMotifs, LayerMotifs, LayoutMotifs, TransformerMotifs, ExporterMotifs,
-                            FlowMotifs, OperatorMotifs}) {
+                            FlowMotifs, OperatorMotifs, CornerMotifs}) {
     for (const Motif& motif : family()) all.insert(all.end(), motif.weight, motif);
   }
   return all;

@@ -21,6 +21,7 @@ std::span<const Motif> TransformerMotifs();
 std::span<const Motif> ExporterMotifs();
 std::span<const Motif> FlowMotifs();
 std::span<const Motif> OperatorMotifs();
+std::span<const Motif> CornerMotifs();
 
 // What several families use.
 Term Broadcastable(Draft& g, const Term& x, double low = -2, double high = 2);  // A constant.

@@ -8,13 +8,18 @@
 #include <utility>
 #include <vector>
 
+#include "support/error.h"
+
 namespace graphweld::fuzz {
 
 class Random {
  public:
   explicit Random(uint64_t seed) : engine_(seed) {}
 
-  int64_t Int(int64_t low, int64_t high) { return low + static_cast<int64_t>(engine_() % (high - low + 1)); }
+  int64_t Int(int64_t low, int64_t high) {
+    Require(low <= high, "nothing to choose from");
+    return low + static_cast<int64_t>(engine_() % (high - low + 1));
+  }
   double Real(double low, double high) {
     return low + (high - low) * static_cast<double>(engine_() >> 11) * 0x1p-53;
   }

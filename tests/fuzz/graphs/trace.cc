@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "fuzz/graphs/random.h"
 #include "graph/traversal.h"
@@ -109,6 +110,7 @@ bool Trace::MeetsQuirk() const {
       if (causal && !node->input(4) && x && x.dims()[x.dims().size() - 2] == 1) return true;
       return Op(*node).Float("softcap") != 0 && (node->input(3) || causal);
     }
+    if (node->op == "MatMul") return x && x.size() == 0;  // It may leave an empty sum unwritten.
     const bool integers = !IsFloat(node->input(0)->type.element);
     if (node->op == "Resize") return integers && Op(*node).String("mode") != "nearest";
     if (node->op == "Pow" && integers && x) {
@@ -148,6 +150,21 @@ std::string Trace::Difference(const std::vector<Datum>& actual, bool exact) cons
     if (!agreement.holds()) return StrCat(model_.graph().outputs()[i]->name, ": ", agreement.difference);
   }
   return "";
+}
+
+bool Trace::IsCorrectlyRounded() const {
+  static const std::set<std::string> kOperators = {"Abs",     "Add",  "Cast", "Ceil", "Div",  "Floor",
+                                                   "Greater", "Less", "Mul",  "Neg",  "Relu", "Sub"};
+  const auto is_wide_and_finite = [](const Datum& value) {
+    if (!value.tensor || !IsFloat(value.tensor.type())) return true;
+    return SizeOf(value.tensor.type()) >= 4 &&
+           std::ranges::all_of(value.tensor.ToDoubles(), [](double number) {
+             return number == 0 || std::isnormal(static_cast<float>(number));
+           });
+  };
+  return std::ranges::all_of(AllNodes(model_.graph()),
+                             [](const Node* node) { return kOperators.contains(node->op); }) &&
+         std::ranges::all_of(values_, is_wide_and_finite);
 }
 
 bool Trace::IsIllConditioned() const {

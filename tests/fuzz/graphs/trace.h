@@ -26,6 +26,8 @@ class Trace {
   std::string InferenceFault() const;
   // How other outputs differ from these; empty when they agree.
   std::string Difference(const std::vector<Datum>& actual, bool exact) const;
+  // Whether IEEE 754 fixes every result, so that no rewrite may plead that the graph amplifies rounding.
+  bool IsCorrectlyRounded() const;
   // Whether rounding alone can make the outputs disagree: an overflow, a division by almost zero, a near tie.
   bool IsIllConditioned() const;
 
