@@ -40,7 +40,7 @@ def rewrite(graphweld, write_model, oracle, tmp_path):
 
 VALUES = {
     "factors_before_floor": (
-        """g (float[n] x) => (float[n] y) <float a = {7}, float b = {10}> {
+        """g (float[n] x) => (float[n] y) <float a = {13}, float b = {10}> {
           p = Mul(x, a) q = Div(p, b) y = Floor(q) }""",
         {"x": np.arange(0, 2000, 10, dtype=np.float32)},
     ),
@@ -62,12 +62,14 @@ VALUES = {
         {"x": floats([8388609], [8388611])},
     ),
     "a_sum_that_wraps": (
-        "g (int64[1] x) => (bool[1] y) <int64[1] one = {1}> { s = Add(x, one) y = Greater(s, x) }",
+        """g (int64[1] x) => (bool[1] y) <int64[1] zero = {0}, int64[1] one = {1}> {
+          p = Max(x, zero) s = Add(p, one) y = Greater(s, zero) }""",
         {"x": np.array([2**63 - 1])},
     ),
     "positions_hashed_until_they_wrap": (
-        """g (float[n] x) => (bool[n] y) <int64 zero = {0}, int64 one = {1}, int64 k = {4611686018427387904}> {
-          n = Size(x) r = Range(zero, n, one) h = Mul(r, k) y = Less(h, zero) }""",
+        """g (float[n] x) => (float[n] y) <int64 zero = {0}, int64 one = {1}, int64 k = {4611686018427387904}> {
+          n = Size(x) r = Range(zero, n, one) h = Mul(r, k)
+          below = Less(h, zero) minus = Neg(x) y = Where(below, minus, x) }""",
         {"x": noise(4)},
     ),
     "height_and_width_of_one_name": (
