@@ -11,6 +11,7 @@ import argparse
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -39,12 +40,29 @@ def read_tensors(folder: Path, kind: str) -> list[tuple[str, Array]]:
 
 
 def run(path: Path, feed: dict[str, Array]) -> list[Array]:
-    onnx.checker.check_model(path, full_check=True)
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    return list(onnxruntime.InferenceSession(str(path), options).run(None, feed))
+    try:
+        onnx.checker.check_model(path, full_check=True)
+        return list(onnxruntime.InferenceSession(str(path), options).run(None, feed))
+    except Exception as error:  # Not all of their exception types can leave the process.
+        raise RuntimeError(str(error)) from None
+
+
+class Runtime:
+    """Runs models in a process of its own, as ONNX Runtime dies of a signal on some empty tensors."""
+
+    def __init__(self) -> None:
+        self.worker = ProcessPoolExecutor(1)
+
+    def run(self, path: Path, feed: dict[str, Array]) -> list[Array]:
+        try:
+            return self.worker.submit(run, path, feed).result()
+        except BrokenExecutor:
+            self.worker = ProcessPoolExecutor(1)
+            raise
 
 
 def difference(actual: list[Array], expected: list[Array], tolerance: float) -> str:
@@ -71,10 +89,10 @@ def tolerance_for(text: str) -> float:
     )
 
 
-def check_case(folder: Path, findings: Findings) -> None:
+def check_case(folder: Path, runtime: Runtime, findings: Findings) -> None:
     feed = dict(read_tensors(folder, "input"))
     try:
-        theirs = run(folder / "model.onnx", feed)
+        theirs = runtime.run(folder / "model.onnx", feed)
     except Exception:  # Mostly an element type that it has no kernel for.
         return
     findings.compared += 1
@@ -85,7 +103,7 @@ def check_case(folder: Path, findings: Findings) -> None:
         findings.faults.append(f"seed {folder.name}: reference: {fault}")
         return
     try:
-        optimized = run(folder / "optimized.onnx", feed)
+        optimized = runtime.run(folder / "optimized.onnx", feed)
         fault = difference(optimized, theirs, tolerance) if ours else ""
     except Exception as error:  # The checker and the runtime have many exception types.
         fault = " ".join(str(error).split())
@@ -96,12 +114,13 @@ def check_case(folder: Path, findings: Findings) -> None:
 
 
 def compare(generator: Path, first: int, count: int) -> Findings:
-    findings = Findings()
+    findings, runtime = Findings(), Runtime()
     for start in range(first, first + count, BATCH):
         with tempfile.TemporaryDirectory() as scratch:
             subprocess.run([generator, "save", str(start), str(min(BATCH, first + count - start)), scratch], check=True)
             for folder in sorted(Path(scratch).iterdir(), key=lambda path: int(path.name)):
-                check_case(folder, findings)
+                check_case(folder, runtime, findings)
+    runtime.worker.shutdown()
     return findings
 
 

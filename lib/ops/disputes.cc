@@ -184,6 +184,8 @@ Dispute WindowDispute(const Operands& op) {
         return Dispute::kOverValues;
     }
   }
+  // ONNX Runtime finds no index in a window that holds only the lowest integer.
+  if (op.HasIntegers() && op.IsRead(1)) return Dispute::kOverValues;
   if (!pools || !input) return Dispute::kNone;
   // The standard has no window that is longer than the padded input.
   const auto overhangs = [](const SlidingAxis& axis) {
@@ -280,6 +282,9 @@ DisputeTest FindDisputeTest(std::string_view op) {
       // Before opset 12 the mask is not defined outside training.
       {"Dropout", [](const Operands& op) { return OverValues(op.opset() < 12 && op.IsRead(1)); }},
       {"GRU", RecurrentDispute},
+      // ONNX Runtime scales the addend of an empty product wrongly.
+      {"Gemm",
+       [](const Operands& op) { return OverValues(op.type().StaticSize() == 0 && op.Float("beta") != 1); }},
       {"GlobalMaxPool", InfinityDispute},
       {"HammingWindow", TaperDispute},
       {"HannWindow", TaperDispute},

@@ -85,7 +85,7 @@ std::vector<Expr> SizesThatMustBePositive(const Node& node) {
   } else if (node.Is("LayerNormalization") || node.Is("RMSNormalization")) {
     add(node.input(1), 0);
   } else if (node.Is("Conv") || (node.is_standard() && node.op.ends_with("Pool"))) {
-    add(node.input(0), 2);
+    add(node.input(0), node.Is("Conv") ? 2 : 1);
   }
   return sizes;
 }

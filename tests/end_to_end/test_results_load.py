@@ -152,3 +152,9 @@ def test_opset_27_is_optimized(graphweld, write_model, tmp_path):
     source = write_model("g (float[N] x) => (float[N] y) { a = Abs(x) y = Abs(a) }", opset=27)
     graphweld(source, "-o", "out.onnx", "--strict", "--no-bench")
     assert [node.op_type for node in onnx.load(tmp_path / "out.onnx").graph.node] == ["Abs"]
+
+
+def test_a_mean_over_channels_that_data_can_empty_still_runs(graphweld, write_model, oracle, tmp_path):
+    source = write_model("""g (float[1,2,2,2] x, bool[2] keep) => (float[1,?,1,1] y) <int64[2] axes = {2, 3}> {
+        rest = Compress<axis = 1>(x, keep) y = ReduceMean(rest, axes) }""")
+    check_same(graphweld, oracle, tmp_path, source, {"x": ramp(1, 2, 2, 2), "keep": np.zeros(2, bool)})

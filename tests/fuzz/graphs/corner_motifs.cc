@@ -23,11 +23,12 @@ Term OnEmptyAxis(Draft& g, const Term& x) {
   return motif.build(g, rest);
 }
 
-// Constants that cancel, or of which one absorbs the other.
+// Constants that cancel, or of which one absorbs the other. None underflows float32, which a rewrite may
+// avoid.
 Term ExtremeConstants(Draft& g, const Term& x) {
   g.AllowCorners();
   Require(IsFloat(x.type()), "not a float");
-  const double large = g.Pick({1e4, 12582912.0, 1e8, 1e20}), small = g.Pick({1e-6, 1e-12, 1e-30});
+  const double large = g.Pick({1e4, 12582912.0, 1e8, 1e20}), small = g.Pick({1e-6, 1e-12, 1e-15});
   switch (g.Int(0, 4)) {
     case 0:
       return g.Chance() ? x + large - large : x - large + (large + 1);
@@ -83,11 +84,13 @@ Term PassedSequence(Draft& g, const Term& x) {
   const auto same = [&](const Terms&) { return Terms{list}; };
   const Term go = g.Chance() ? g.Input(kBool, {}) : g.Constant(Tensor::Scalar(kBool, 1));
   Require(g.opset() >= 13, "too old");
-  Term passed =
-      g.Chance(0.6)
-          ? g.ControlFlow("If", {go}, {{"then_branch", {}, branch}, {"else_branch", {}, branch}}, same)[0]
-          : g.ControlFlow("Loop", {g.Index(g.Int(0, 3)), go, list}, {{"body", {g.Index(0), go, list}, step}},
-                          same)[0];
+  Term passed;
+  if (g.Chance(0.6)) {
+    passed = g.ControlFlow("If", {go}, {{"then_branch", {}, branch}, {"else_branch", {}, branch}}, same)[0];
+  } else {
+    passed = g.ControlFlow("Loop", {g.Index(g.Int(0, 3)), go, list}, {{"body", {g.Index(0), go, list}, step}},
+                           same)[0];
+  }
   if (g.Chance(0.3)) passed = g("Identity", {passed});
   return g("SequenceAt", {passed, g.Index(g.Int(-2, 1))});
 }

@@ -110,7 +110,7 @@ bool Trace::MeetsQuirk() const {
       if (causal && !node->input(4) && x && x.dims()[x.dims().size() - 2] == 1) return true;
       return Op(*node).Float("softcap") != 0 && (node->input(3) || causal);
     }
-    if (node->op == "MatMul") return x && x.size() == 0;  // It may leave an empty sum unwritten.
+    if (node->op == "MatMul" || node->op == "Gemm") return x && x.size() == 0;  // It mishandles an empty sum.
     const bool integers = !IsFloat(node->input(0)->type.element);
     if (node->op == "Resize") return integers && Op(*node).String("mode") != "nearest";
     if (node->op == "Pow" && integers && x) {
@@ -118,6 +118,7 @@ bool Trace::MeetsQuirk() const {
              std::ranges::any_of(values_[node->input(1)->id].tensor.ToDoubles(),
                                  [](double e) { return e < 0; });
     }
+    if (node->op == "MaxPool" && integers && node->output(1)) return true;
     if (node->op.ends_with("MaxPool")) return std::ranges::count(x.ToDoubles(), -HUGE_VAL) > 0;
     if (!node->op.starts_with("Reduce") && !node->op.starts_with("Arg")) return false;
     return (x && x.size() == 0) || (node->op == "ReduceLogSumExp" && integers);
