@@ -6,6 +6,7 @@
 #include <cmath>
 #include <random>
 
+#include "executor/session.h"
 #include "formats/model_file.h"
 #include "graph/editor.h"
 #include "ops/inference.h"
@@ -42,6 +43,15 @@ void CheckTensor(const Tensor& actual, const Tensor& expected, double tolerance)
     worst = std::isnan(got[i] - wanted[i]) ? INFINITY : std::max(worst, std::abs(got[i] - wanted[i]));
   }
   CHECK(worst <= tolerance * scale);
+}
+
+Model WithOpenDimensions(const Model& model) {
+  Model open = model.Clone();
+  for (Value* input : open.graph().inputs) {
+    if (input->declared.shape) std::ranges::generate(*input->declared.shape, [] { return Expr::Unknown(); });
+  }
+  InferModel(open);
+  return open;
 }
 
 }  // namespace
@@ -103,6 +113,8 @@ std::string CheckPlans(const Model& model, const std::vector<Datum>& inputs, dou
       if (level > 0) CheckAgreement(Plan(model, inputs, {3, target, level, choices}).Run(inputs), outputs, 0);
     }
   }
+  INFO("in a session");
+  CheckAgreement(Session(WithOpenDimensions(model), {.choices = choices}).Run(inputs), expected, tolerance);
   return kernels;
 }
 

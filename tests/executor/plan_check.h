@@ -24,7 +24,8 @@ void CheckAgreement(const std::vector<Datum>& actual, const std::vector<Datum>& 
 std::string KernelsOf(const Plan& plan);
 
 // Runs plans of levels 0 and 2 on every supported target against the reference, and checks that three threads
-// give the same bits as one. Returns the kernels at level 2.
+// give the same bits as one. Also runs the model in a session, with its dimensions open. Returns the kernels
+// at level 2.
 std::string CheckPlans(const Model& model, const std::vector<Datum>& inputs, double tolerance = 2e-5,
                        const KernelChoices& choices = {});
 std::string CheckPlans(const std::string& text, double tolerance = 2e-5);

@@ -26,8 +26,9 @@ std::byte* WeightCache::FindOrPack(std::span<const Tensor> sources, const std::s
   // Tensors of different types or sizes may begin at the same byte of an external data file.
   std::string key = layout;
   for (const Tensor& source : sources) {
-    key +=
-        StrCat(" ", reinterpret_cast<intptr_t>(source.bytes().data()), NameOf(source.type()), source.size());
+    key += source ? StrCat(" ", reinterpret_cast<intptr_t>(source.bytes().data()), NameOf(source.type()),
+                           source.size())
+                  : " none";
   }
   if (const auto found = packed_.find(key); found != packed_.end()) return found->second;
   std::byte* packed = pool_.Allocate(bytes);

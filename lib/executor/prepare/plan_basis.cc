@@ -5,6 +5,7 @@
 
 #include "executor/prepare/specialization.h"
 #include "graph/traversal.h"
+#include "ops/operator.h"
 
 namespace graphweld {
 namespace {
@@ -13,6 +14,23 @@ namespace {
 bool NeedsStaticPasses(const Node* node) {
   const auto is_container = [](const Value* value) { return value && !value->type.is_tensor(); };
   return !node->Subgraphs().empty() || node->Is("Einsum") || std::ranges::any_of(node->outputs, is_container);
+}
+
+// Without what each plan would copy and never read: names that no message shows, and the shapes and
+// declarations of values whose types inference gives again.
+Value& CopyOfValue(const Value& value, Model& into) {
+  if (value.is_constant()) return into.NewConstant("", value.constant);
+  const Node* producer = value.producer;
+  const bool is_named = !producer || producer->name.empty() || value.IsGraphOutput();
+  Value& copy = into.NewValue(is_named ? value.name : "");
+  if (producer && FindOperator(*producer)) {
+    copy.type = {.kind = value.type.kind, .element = value.type.element};
+  } else {
+    copy.type = value.type;
+    copy.declared = value.declared;
+    copy.default_value = value.default_value;
+  }
+  return copy;
 }
 
 // A model keeps its erased nodes and values, which after the passes are most of them. This copy has only
@@ -27,11 +45,7 @@ Model WithLiveNodes(const Model& model, const std::vector<Node*>& nodes) {
     if (!value) return nullptr;
     Value*& copy = copies[value->id];
     if (copy) return copy;
-    copy =
-        value->is_constant() ? &live.NewConstant(value->name, value->constant) : &live.NewValue(value->name);
-    copy->type = value->type;
-    copy->declared = value->declared;
-    copy->default_value = value->default_value;
+    copy = &CopyOfValue(*value, live);
     return copy;
   };
   const Graph& graph = model.graph();

@@ -154,6 +154,20 @@ TEST_CASE("each way to multiply by weights agrees with the reference, in any num
   CheckSteps({{"linear", "(float[1,300] x, float[300,500] w) => (y) { y = MatMul(x, w) }"}});
 }
 
+TEST_CASE("products offer their choices under the names that stored tuning files use") {
+  const Model model = ModelOf(R"((float[1,64,8,8] x, float[64,64,3,3] w) => (y) { y = Conv(x, w) })");
+  const std::string shape = "3x3 s1x1 d1x1 1x6x6 64->64";
+  const KernelChoices stored = {{"conv " + shape, "gemm"},
+                                {"conv product " + shape, "plain"},
+                                {"conv blocks " + shape + " g1", "wide"}};
+  KernelChoices taken = {
+      {"conv product " + shape, "plain"}};  // Offered only on targets with a second kernel.
+  for (const StepInfo& step : Plan(model, SampleInputs(model), {.choices = stored}).steps()) {
+    for (const ChoicePoint& choice : step.choices) taken[choice.key] = choice.alternatives[choice.taken];
+  }
+  CHECK(taken == stored);
+}
+
 TEST_CASE("rows that no output needs are not computed") {
   const auto share_computed = [](const char* graph) {
     INFO(std::string(graph));

@@ -154,13 +154,13 @@ MatrixProduct::MatrixProduct(Lowering& lowering, const ProductShape& shape, cons
     }
     Fail(ErrorKind::kInternal, "internal error: the ", baseline->name, " kernel refuses its weights");
   };
-  const Dims numbers = {
-      shape_.groups,       shape_.depth,         shape_.columns,      shape_.block_size,
-      layout.depth_stride, layout.column_stride, layout.first_column, std::bit_cast<int32_t>(layout.scale)};
+  const std::string packing =
+      StrCat(chosen->name, " ", shape_.groups, "x", shape_.depth, "x", shape_.columns, "/", shape_.block_size,
+             " at ", layout.first_column, " by ", layout.depth_stride, ",", layout.column_stride, " times ",
+             std::bit_cast<int32_t>(layout.scale));
   const int64_t bytes =
       CheckedMultiply(shape_.groups, std::max(PackedBytes(*chosen), PackedBytes(*baseline)));
-  const std::byte* packed =
-      weights.Pack(lowering, StrCat(chosen->name, ListText(numbers)), kCacheLine + bytes, pack);
+  const std::byte* packed = weights.Pack(lowering, packing, kCacheLine + bytes, pack);
   kernel_ = *reinterpret_cast<const ProductKernel* const*>(packed);
   packed_weights_ = packed + kCacheLine;
   PlanTasks(lowering);
