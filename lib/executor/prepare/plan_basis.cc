@@ -64,6 +64,33 @@ Model WithLiveNodes(const Model& model, const std::vector<Node*>& nodes) {
   return live;
 }
 
+std::vector<Type> InputTypes(const Model& model) {
+  std::vector<Type> types;
+  for (const Value* input : model.graph().inputs) types.push_back(input->type);
+  return types;
+}
+
+bool HaveTypes(std::span<const Datum> inputs, const std::vector<Type>& types) {
+  std::vector<std::pair<Expr, int64_t>> sizes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Tensor& tensor = inputs[i].tensor;
+    const Type& type = types[i];
+    for (int axis = 0; axis < std::min(tensor.rank(), type.rank()); ++axis) {
+      const Expr& dim = type.dim(axis);
+      const int64_t size = tensor.dims()[axis];
+      if (size < dim.Range().low || size > dim.Range().high) return false;
+      if (dim.is_constant()) continue;
+      const auto known = std::ranges::find(sizes, dim, &std::pair<Expr, int64_t>::first);
+      if (known == sizes.end()) {
+        sizes.emplace_back(dim, size);
+      } else if (known->second != size) {
+        return false;
+      }
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 Model PrivateCopy(const Model& model) {
@@ -80,11 +107,13 @@ std::shared_ptr<PlanBasis> PlanBasis::Simplified(const Model& source, std::span<
                                                  int level) {
   Model model = PrivateCopy(source);
   BindRanks(model, inputs);
+  const std::vector<Type> first_types = InputTypes(model);
   const int64_t removed = Simplify(model, level);
   const std::vector<Node*> nodes = SortedNodes(model.graph());
   const bool is_final = std::ranges::none_of(nodes, NeedsStaticPasses) && model.graph().opaque_values.empty();
 
   auto basis = std::make_shared<PlanBasis>(is_final ? WithLiveNodes(model, nodes) : model.Clone());
+  basis->assumed_types = {first_types, InputTypes(model)};
   basis->simplified = is_final;
   basis->original_nodes = CountOperations(source);
   basis->removed_nodes = removed;
@@ -103,24 +132,8 @@ std::shared_ptr<PlanBasis> PlanBasis::Simplified(const Model& source, std::span<
 }
 
 bool PlanBasis::HoldsFor(std::span<const Datum> inputs) const {
-  std::vector<std::pair<Expr, int64_t>> sizes;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Tensor& tensor = inputs[i].tensor;
-    const Type& type = model.graph().inputs[i]->type;
-    for (int axis = 0; axis < std::min(tensor.rank(), type.rank()); ++axis) {
-      const Expr& dim = type.dim(axis);
-      const int64_t size = tensor.dims()[axis];
-      if (size < dim.Range().low || size > dim.Range().high) return false;
-      if (dim.is_constant()) continue;
-      const auto known = std::ranges::find(sizes, dim, &std::pair<Expr, int64_t>::first);
-      if (known == sizes.end()) {
-        sizes.emplace_back(dim, size);
-      } else if (known->second != size) {
-        return false;
-      }
-    }
-  }
-  return true;
+  return std::ranges::all_of(assumed_types,
+                             [&](const std::vector<Type>& types) { return HaveTypes(inputs, types); });
 }
 
 std::vector<int> PlanBasis::SourceNodes(const std::vector<int>& nodes) const {

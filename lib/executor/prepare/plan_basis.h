@@ -34,6 +34,9 @@ struct PlanBasis {
   WeightCache weights;
   bool simplified = false;                // The passes would gain little from static shapes.
   std::vector<std::vector<int>> origins;  // By node id. Empty when the ids are those of the session's model.
+  // Of the inputs, before the passes and after them. A rewrite may rely on two sizes being equal, and remove
+  // the node that showed it.
+  std::vector<std::vector<Type>> assumed_types;
   int64_t original_nodes = 0;
   int64_t removed_nodes = 0;
 };
