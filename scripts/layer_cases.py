@@ -43,9 +43,9 @@ def convolution(d: Draw) -> Case:
     weights = d.tensor([2 * group, 2, *attributes["kernel_shape"]])
     strides = attributes["strides"] or [1] * rank
     attributes["output_padding"] = d.maybe([d.randint(0, stride - 1) for stride in strides])
-    attributes["output_shape"] = d.maybe(
-        [n * s + d.randint(-1, 2) for n, s in zip(x.shape[2:], strides, strict=True)], 0.3
-    )
+    # ONNX Runtime's result varies from run to run where output_shape is longer than the taps reach.
+    reach = [(n - 1) * s + k for n, s, k in zip(x.shape[2:], strides, attributes["kernel_shape"], strict=True)]
+    attributes["output_shape"] = d.maybe([length - d.randint(0, 3) for length in reach], 0.3)
     return d.node(x, weights, d.maybe(d.tensor([2 * group])), group=group, **attributes)
 
 

@@ -242,7 +242,8 @@ def pad(d: Draw) -> Case:
     x, fill = d.wild(d.shape(1)), d.maybe(d.tensor([]))
     axes = d.maybe(d.axes(x.ndim)) if d.opset >= 18 else None
     count, mode = len(axes) if axes else x.ndim, d.pick(None, "reflect", "edge", "wrap" if d.opset >= 19 else None)
-    pads = d.some(2 * count, d.pick(0, -1), 3)
+    # ONNX Runtime gives uninitialized memory where it should wrap more than once.
+    pads = d.some(2 * count, 0, 1) if mode == "wrap" else d.some(2 * count, d.pick(0, -1), 3)
     return d.node(x, pads=pads, shape=d.some(count, 1, 6), axes=axes, mode=mode, value=fill, constant_value=fill)
 
 

@@ -24,6 +24,7 @@ class Operands : public Op {
   }
   const Type& type(int index = 0) const { return node().inputs.at(index)->type; }
   bool HasIntegers() const { return IsInteger(type().element); }
+  bool IsEmpty() const { return type().shape && std::ranges::count(*type().shape, Expr(0)) > 0; }
   bool IsSet(std::string_view flag) const { return FindInt(flag).value_or(0) != 0; }
   bool IsRead(int output) const { return HasOutput(output) && !node().output(output)->uses.empty(); }
 
@@ -97,6 +98,13 @@ Dispute PowDispute(const Operands& op) {
   return OverValues(op.Known(0) && (op.Known(1).size() > kMaxExponents || op.Holds(1, is_inexact)));
 }
 
+// ONNX Runtime takes the remainder of integers in double precision.
+Dispute ModDispute(const Operands& op) {
+  const auto is_inexact = [](double x) { return std::abs(x) > 0x1p53; };
+  return OverValues(op.HasIntegers() && op.IsSet("fmod") &&
+                    (op.Holds(0, is_inexact) || op.Holds(1, is_inexact)));
+}
+
 Dispute ShiftDispute(const Operands& op) {
   return OverValues(op.Holds(1, [&](double bits) { return bits >= BitsOf(op.type(1).element); }));
 }
@@ -115,7 +123,8 @@ bool MayOverflow(const Operands& op) {
 Dispute ReductionDispute(const Operands& op) {
   const std::string& name = op.node().op;
   const bool orders = name.ends_with("Max") || name.ends_with("Min");
-  if (op.type().shape && std::ranges::count(*op.type().shape, Expr(0)) > 0) {
+  if (op.IsEmpty()) {
+    if (op.IsSet("noop_with_empty_axes")) return Dispute::kOverShape;
     // ONNX Runtime overlooks a negative axis of an empty tensor, and takes an empty mean for 0.
     const Dims axes = op.FindInts("axes").value_or(Dims{op.FindInt("axis").value_or(0)});
     if (std::ranges::any_of(axes, [](int64_t axis) { return axis < 0; })) return Dispute::kOverShape;
@@ -193,6 +202,14 @@ Dispute WindowDispute(const Operands& op) {
   };
   return OverValues(std::ranges::any_of(WindowOf(op, *input), overhangs) ||
                     (op.node().op == "MaxPool" && op.HoldsNonFinite()));
+}
+
+// The standard does not say where the result lies in an output_shape that is longer than the taps reach.
+Dispute TransposedWindowDispute(const Operands& op) {
+  const std::optional<Dims> input = op.type().StaticDims(), weights = op.type(1).StaticDims();
+  return OverValues(op.Has("output_shape") && input && weights &&
+                    std::ranges::any_of(WindowOf(op, *input, *weights),
+                                        [](const SlidingAxis& axis) { return axis.pad_after < 0; }));
 }
 
 // ONNX Runtime counts the indices through output_shape, and ONNX's tests through the shape that the window
@@ -277,14 +294,15 @@ DisputeTest FindDisputeTest(std::string_view op) {
       {"CastLike", CastDispute},
       {"Clip", ClipDispute},
       {"Conv", WindowDispute},
+      {"ConvTranspose", TransposedWindowDispute},
       // Older versions of ONNX Runtime halve the result of the inverse real transform.
       {"DFT", [](const Operands& op) { return OverShape(op.IsSet("inverse") && op.IsSet("onesided")); }},
       // Before opset 12 the mask is not defined outside training.
       {"Dropout", [](const Operands& op) { return OverValues(op.opset() < 12 && op.IsRead(1)); }},
+      {"Erf", [](const Operands& op) { return OverValues(op.HoldsNan()); }},
       {"GRU", RecurrentDispute},
       // ONNX Runtime scales the addend of an empty product wrongly.
-      {"Gemm",
-       [](const Operands& op) { return OverValues(op.type().StaticSize() == 0 && op.Float("beta") != 1); }},
+      {"Gemm", [](const Operands& op) { return OverValues(op.IsEmpty() && op.Float("beta") != 1); }},
       {"GlobalMaxPool", InfinityDispute},
       {"HammingWindow", TaperDispute},
       {"HannWindow", TaperDispute},
@@ -293,6 +311,7 @@ DisputeTest FindDisputeTest(std::string_view op) {
       {"LogSoftmax", InfinityDispute},
       {"LpPool", WindowDispute},
       {"MaxPool", WindowDispute},
+      {"Mod", ModDispute},
       {"MaxUnpool", UnpoolDispute},
       // ONNX Runtime does not truncate an index.
       {"OneHot",

@@ -16,13 +16,27 @@ MaybeExpr Verdict(bool proven_true, bool proven_false) {
   return proven_true || proven_false ? MaybeExpr(proven_true) : std::nullopt;
 }
 
-MaybeExpr IsLess(const Expr& a, const Expr& b) { return Verdict(ProvenLess(a, b), ProvenLessEqual(b, a)); }
-MaybeExpr IsAtMost(const Expr& a, const Expr& b) { return Verdict(ProvenLessEqual(a, b), ProvenLess(b, a)); }
+// The proofs subtract their operands, which may overflow where both can reach the ends of int64.
+bool AreComparable(const Expr& a, const Expr& b) {
+  const auto is_huge = [](const Expr& x) {
+    return x.Range().low < INT64_MIN / 2 || x.Range().high > INT64_MAX / 2;
+  };
+  return !(is_huge(a) && is_huge(b) && a.is_constant() != b.is_constant());
+}
+
+MaybeExpr IsLess(const Expr& a, const Expr& b) {
+  return AreComparable(a, b) ? Verdict(ProvenLess(a, b), ProvenLessEqual(b, a)) : std::nullopt;
+}
+MaybeExpr IsAtMost(const Expr& a, const Expr& b) {
+  return AreComparable(a, b) ? Verdict(ProvenLessEqual(a, b), ProvenLess(b, a)) : std::nullopt;
+}
 
 constexpr BinaryFunction kEqual = {
     [](double a, double b) -> double { return a == b; },
     [](int64_t a, int64_t b, bool) -> int64_t { return a == b; },
-    [](const Expr& a, const Expr& b) { return Verdict(a == b, ProvenDifferent(a, b)); },
+    [](const Expr& a, const Expr& b) {
+      return Verdict(a == b, AreComparable(a, b) && ProvenDifferent(a, b));
+    },
     true,
 };
 constexpr BinaryFunction kLess = {

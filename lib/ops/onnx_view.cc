@@ -6,6 +6,7 @@
 
 #include "graph/editor.h"
 #include "graph/traversal.h"
+#include "ops/disputes.h"
 #include "ops/nn/window.h"
 #include "ops/operator.h"
 #include "ops/schema.h"
@@ -123,7 +124,7 @@ void RestateMisinferredNodes(Model& model) {
     const bool has_window =
         node.op == "ConvTranspose" || (node.op.ends_with("Pool") && Op(node).Has("kernel_shape"));
     try {
-      if (has_window && IsMisinferred(node)) RestateWindow(editor, node);
+      if (has_window && IsMisinferred(node) && !IsDisputed(node)) RestateWindow(editor, node);
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::kInternal) throw;  // Otherwise the node cannot run in any spelling.
     }

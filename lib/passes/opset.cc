@@ -94,7 +94,11 @@ class Upgrade {
       return builder_.Make(node_.op, {x}, {{"axis", int64_t{-1}}});
     Value* rows =
         builder_.Make(node_.op, {builder_.Make("Flatten", {x}, {{"axis", axis}})}, {{"axis", int64_t{-1}}});
-    return builder_.Make("Reshape", {rows, builder_.Make("Shape", {x})});
+    // Without allowzero, the 0 of an empty axis would copy a dimension of the rows.
+    std::vector<Attribute> attributes;
+    const bool may_be_empty = !x->type.shape || !ProvenLess(0, Product(*x->type.shape));
+    if (may_be_empty && target() >= 14) attributes.push_back({"allowzero", int64_t{1}});
+    return builder_.Make("Reshape", {rows, builder_.Make("Shape", {x})}, attributes);
   }
 
   Value* Number(double value) {

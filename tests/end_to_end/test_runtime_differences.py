@@ -75,3 +75,9 @@ def test_every_operator_agrees_with_onnx_runtime(root, binary):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(re.search(r"(\d+) folded", done.stdout)[1]) > 1400
+
+
+def test_data_can_equal_the_largest_integer(graphweld, write_model, oracle):
+    source = write_model(f"g (int64[2] x) => (bool[2] y) <int64 top = {{{2**63 - 1}}}> {{ y = Equal(x, top) }}")
+    graphweld(source, "-o", "out.onnx", "--no-bench", "--no-verify")
+    assert oracle("out.onnx", {"x": np.array([2**63 - 1, 0])})[0].tolist() == [True, False]
