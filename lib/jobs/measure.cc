@@ -61,6 +61,7 @@ void MeasureVariants(const Model& original, const Model& optimized, const Verify
                      Progress& progress, Report& report) {
   progress.Show("compiling");
   try {
+    if (!report.verification.too_costly.empty()) Fail(ErrorKind::kLimit, report.verification.too_costly);
     const double bytes = BytesToRun(WithShapes(original, report.test_shapes)) +
                          2 * BytesToRun(WithShapes(optimized, report.test_shapes));
     if (bytes > static_cast<double>(options.memory_budget)) {

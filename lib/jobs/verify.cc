@@ -12,6 +12,7 @@ Report VerifyFiles(const VerifySettings& settings) {
   progress.Show("loading");
   const Model expected = LoadModel(settings.expected), actual = LoadModel(settings.actual);
   VerifyOptions options = MakeVerifyOptions(expected, settings.inputs, settings.machine, settings.check);
+  options.compares_tensors = true;
   options.on_progress = [&](int done, int total) { progress.Show("verifying", done, total); };
   Report report{.command = "verify", .original_graph = settings.expected, .optimized_graph = settings.actual};
   report.original = CountFigures(expected);

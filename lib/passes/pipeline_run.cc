@@ -27,7 +27,7 @@ class Runner {
   Runner(Model& model, const Pipeline& pipeline, const std::function<void(const std::string&)>& on_pass)
       : pipeline_(pipeline),
         on_pass_(on_pass),
-        rewriter_(model, pipeline.limits),
+        rewriter_(model, WithTimedApproval(pipeline.limits)),
         weight_bytes_(WeightBytes(model)) {}
 
   PipelineResult Run() {
@@ -35,10 +35,23 @@ class Runner {
     rewriter_.RefreshTypes();
     result_.rewrites = rewriter_.log();
     result_.runaways.insert(rewriter_.runaways().begin(), rewriter_.runaways().end());
+    result_.time_ms = -approval_ms_;
     return std::move(result_);
   }
 
  private:
+  // Approving a rewrite is no part of a pass's time.
+  RewriteLimits WithTimedApproval(RewriteLimits limits) {
+    if (!limits.approves) return limits;
+    limits.approves = [this](const std::string& name, const Node& anchor, const Editor& editor) {
+      const Clock::time_point start = Clock::now();
+      const bool approved = pipeline_.limits.approves(name, anchor, editor);
+      approval_ms_ += MillisecondsSince(start);
+      return approved;
+    };
+    return limits;
+  }
+
   void RunStep(const PipelineStep& step) {
     if (!step.name.empty()) return RunNamed(step.name);
     const std::vector<Rewrite>& log = rewriter_.log();
@@ -64,6 +77,7 @@ class Runner {
 
     if (on_pass_) on_pass_(name);
     const Clock::time_point start = Clock::now();
+    const double earlier_approval_ms = approval_ms_;
     rewriter_.RefreshTypes();
     const PassContext context{rewriter_, pipeline_.options, name, weight_bytes_};
     pass ? pass->run(context) : RunRule(context, name);
@@ -72,7 +86,7 @@ class Runner {
 
     if (is_first) result_.passes.push_back({name});
     PassStatistics& statistics = *std::ranges::find(result_.passes, name, &PassStatistics::name);
-    statistics.time_ms += MillisecondsSince(start);
+    statistics.time_ms += MillisecondsSince(start) - (approval_ms_ - earlier_approval_ms);
     statistics.rewrites += static_cast<int64_t>(log.size() - before);
     for (size_t i = before; i < log.size(); ++i)
       statistics.nodes_removed += std::ssize(log[i].erased) - std::ssize(log[i].added);
@@ -83,6 +97,7 @@ class Runner {
   Rewriter rewriter_;
   int64_t weight_bytes_;
   std::map<std::string, size_t> seen_at_;  // The length of the log when each pass last began.
+  double approval_ms_ = 0;
   PipelineResult result_;
 };
 
@@ -173,7 +188,7 @@ PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
   if (model.portable) RestateMisinferredNodes(model);
   result.warnings = LostKernels(model, old_opset);
   NameNewNodes(model, first_new);
-  result.time_ms = MillisecondsSince(start);
+  result.time_ms += MillisecondsSince(start);
   return result;
 }
 

@@ -59,6 +59,20 @@ Document CompilationJson(const Compilation& plan) {
           {"execution_steps", OrNull(plan.steps)}};
 }
 
+Document CoverageJson(const Verification& verification) {
+  if (verification.status == VerificationStatus::kSkipped) return {};
+  const Coverage& coverage = verification.coverage;
+  const auto unvaried = [](const UnvariedOutput& output) -> Document {
+    return {{"name", output.name}, {"always", output.always}};
+  };
+  return {{"input_sets_run", verification.input_sets.size()},
+          {"input_sets_refused", coverage.input_sets_refused},
+          {"rewrites_checked", coverage.rewrites_checked},
+          {"rewrites_unchecked", coverage.rewrites_unchecked},
+          {"unvaried_outputs", ArrayOf(coverage.unvaried_outputs, unvaried)},
+          {"untaken_branches", coverage.untaken_branches}};
+}
+
 Document VerificationJson(const Verification& verification) {
   const std::optional<Mismatch>& first = verification.first_difference;
   const auto input_set = [](const InputSetRecord& set) -> Document {
@@ -72,6 +86,7 @@ Document VerificationJson(const Verification& verification) {
           {"max_relative_error", OrNull(verification.max_relative_error)},
           {"first_difference",
            first ? Document{{"tensor", first->tensor}, {"detail", first->detail}} : Document()},
+          {"coverage", CoverageJson(verification)},
           {"notes", verification.notes}};
 }
 

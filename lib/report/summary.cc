@@ -76,6 +76,13 @@ std::string SummaryText(const Report& report) {
   return text + TimingText(report) + VerificationText(report.verification);
 }
 
+std::string CheckedRewritesText(const Coverage& coverage) {
+  const int64_t all = coverage.rewrites_checked + coverage.rewrites_unchecked;
+  if (all == 0) return "";
+  return StrCat(coverage.rewrites_unchecked > 0 ? StrCat(coverage.rewrites_checked, " of ") : "", all,
+                all == 1 ? " rewrite" : " rewrites");
+}
+
 std::string VerificationText(const Verification& verification) {
   constexpr Style kStyles[] = {Style::kPlain, Style::kWarning, Style::kBad, Style::kGood};
   std::string text =
@@ -83,6 +90,8 @@ std::string VerificationText(const Verification& verification) {
   if (verification.status == VerificationStatus::kPassed) {
     const size_t sets = verification.input_sets.size();
     text += StrCat(" (", verification.method, ", ", sets, sets == 1 ? " input set" : " input sets");
+    if (const std::string rewrites = CheckedRewritesText(verification.coverage); !rewrites.empty())
+      text += ", " + rewrites;
     if (verification.max_relative_error) {
       text += StrCat(", largest relative error ", ErrorText(*verification.max_relative_error));
     }

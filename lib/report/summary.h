@@ -13,6 +13,7 @@ std::string SummaryText(const Report& report);
 std::string SpeedupText(const Measurement& speedup);
 // A line with the status, and one for each note.
 std::string VerificationText(const Verification& verification);
+std::string CheckedRewritesText(const Coverage& coverage);  // "410 of 412 rewrites"; empty without any.
 // "'NAME' at NODES: ERROR"
 std::string FailureText(const FailedOptimization& failure);
 

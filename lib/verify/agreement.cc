@@ -6,6 +6,7 @@
 
 #include "graph/traversal.h"
 #include "support/text.h"
+#include "verify/magnitudes.h"
 
 namespace graphweld {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kMaskMagnitude = 1e30;  // Larger values stand for infinity, and would hide any error.
 constexpr double kApproximateRtol = 1e-2;
+constexpr double kTypicalShare = 0.75;
 
 struct Bounds {
   double rtol, atol;
@@ -33,10 +35,27 @@ Bounds DefaultBounds(ElementType type) {
   }
 }
 
+// Below this, numbers of the type have lost most of their digits.
+double UnderflowOf(ElementType type) {
+  return type == ElementType::kFloat16 ? 1e-5 : type == ElementType::kFloat64 ? 1e-300 : 1e-36;
+}
+
 Bounds BoundsFor(ElementType type, const Tolerance& tolerance) {
   const Bounds own = DefaultBounds(type), narrowest = DefaultBounds(tolerance.precision);
   const double rtol = std::max({own.rtol, narrowest.rtol, tolerance.approximate ? kApproximateRtol : 0});
-  return {tolerance.rtol.value_or(rtol), tolerance.atol.value_or(std::max(own.atol, narrowest.atol))};
+  const double atol = tolerance.by_group ? UnderflowOf(type) : std::max(own.atol, narrowest.atol);
+  return {tolerance.factor * tolerance.rtol.value_or(rtol), tolerance.factor * tolerance.atol.value_or(atol)};
+}
+
+ElementType Narrower(ElementType a, ElementType b) {
+  return DefaultBounds(b).rtol > DefaultBounds(a).rtol ? b : a;
+}
+
+ElementType NarrowestResult(const Node& node, ElementType narrowest) {
+  for (const Value* output : node.outputs) {
+    if (output) narrowest = Narrower(narrowest, output->type.element);
+  }
+  return narrowest;
 }
 
 std::string LayoutText(const Datum& datum) {
@@ -50,34 +69,46 @@ std::string ElementText(const Dims& dims, int64_t index) {
   return dims.empty() ? "it" : "element " + ListText(position);
 }
 
-Agreement CompareFloats(const Tensor& expected, const Tensor& actual, const Tolerance& tolerance) {
-  double scale = 0;
-  for (int64_t i = 0; i < expected.size(); ++i) {
-    if (const double magnitude = std::abs(expected.DoubleAt(i)); magnitude < kMaskMagnitude)
-      scale = std::max(scale, magnitude);
-  }
-  const Bounds bounds = BoundsFor(expected.type(), tolerance);
+template <typename T>
+Agreement CompareFloats(const Tensor& layout, std::span<const T> expected, std::span<const T> actual,
+                        const Tolerance& tolerance) {
   Agreement agreement;
-  double worst = 0;
-  int64_t worst_index = 0;
-  for (int64_t i = 0; i < expected.size(); ++i) {
-    const double want = expected.DoubleAt(i), got = actual.DoubleAt(i);
+  double largest = 0;
+  MagnitudeGroups groups;
+  for (const double want : expected) {
+    if (std::abs(want) < kMaskMagnitude) largest = std::max(largest, std::abs(want));
     agreement.compared += std::isfinite(want);
+    if (tolerance.by_group) groups.Count(want);
+  }
+  groups.Form(tolerance.approximate ? 1 : kTypicalShare);
+  agreement.excesses.resize(groups.size());
+  const Bounds bounds = BoundsFor(layout.type(), tolerance);
+  double worst = 0, largest_error = 0;
+  size_t worst_index = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double want = expected[i], got = actual[i];
     if (want == got || (std::isnan(want) && (std::isnan(got) || tolerance.ignores_nans))) continue;
     if (std::isinf(want) && tolerance.ignores_infinities && want * got > 0) continue;
     const bool finite = std::isfinite(want) && std::isfinite(got);
     const double error = finite ? std::abs(got - want) : kInfinity;
-    const double size = finite ? std::max(scale, std::abs(want)) : 0;
     agreement.absolute_error = std::max(agreement.absolute_error, error);
-    if (size > 0) agreement.relative_error = std::max(agreement.relative_error, error / size);
-    if (error <= bounds.atol + bounds.rtol * size) continue;
+    if (finite && std::abs(want) <= largest) largest_error = std::max(largest_error, error);
+    if (finite && std::abs(want) > largest)
+      agreement.relative_error = std::max(agreement.relative_error, error / std::abs(want));
+    const int group = groups.GroupOf(want);
+    const double scale = tolerance.by_group ? std::min(groups.ScaleOf(group), largest) : largest;
+    const double bound = bounds.atol + (finite ? bounds.rtol * std::max(scale, std::abs(want)) : 0);
+    if (error <= bound) continue;
     ++agreement.differing;
+    Excess& excess = agreement.excesses[group];
+    excess = {excess.count + 1, std::max(excess.worst, error / bound)};
     if (error > worst) worst = error, worst_index = i;
   }
+  if (largest > 0) agreement.relative_error = std::max(agreement.relative_error, largest_error / largest);
   if (agreement.differing > 0) {
-    agreement.difference = StrCat(ElementText(expected.dims(), worst_index), " is ",
-                                  actual.DoubleAt(worst_index), ", not ", expected.DoubleAt(worst_index));
-    if (std::isfinite(worst) && worst < 1e-4 * scale) agreement.difference += StrCat(" (off by ", worst, ")");
+    const double want = expected[worst_index], got = actual[worst_index];
+    agreement.difference = StrCat(ElementText(layout.dims(), worst_index), " is ", got, ", not ", want);
+    if (worst < 1e-4 * std::abs(want)) agreement.difference += StrCat(" (off by ", worst, ")");
   }
   return agreement;
 }
@@ -92,6 +123,7 @@ Agreement CompareIntegers(const Tensor& expected, const Tensor& actual) {
     agreement.difference =
         StrCat(ElementText(expected.dims(), i), " is ", actual.IntAt(i), ", not ", expected.IntAt(i));
   }
+  agreement.excesses = {{agreement.differing, agreement.differing > 0 ? kInfinity : 0}};
   return agreement;
 }
 
@@ -105,22 +137,43 @@ Agreement CompareSequences(const Datum& expected, const Datum& actual, const Tol
     total.relative_error = std::max(total.relative_error, item.relative_error);
     total.compared += item.compared;
     total.differing += item.differing;
+    total.excesses.insert(total.excesses.end(), item.excesses.begin(), item.excesses.end());
   }
   return total;
 }
 
 }  // namespace
 
+bool Tolerance::IsLoosened() const {
+  const Bounds usual = DefaultBounds(ElementType::kFloat32);
+  return rtol > usual.rtol || atol > usual.atol;
+}
+
 Tolerance ToleranceFor(const Model& model) {
   Tolerance tolerance;
+  for (const Node* node : AllNodes(model.graph()))
+    tolerance.precision = NarrowestResult(*node, tolerance.precision);
+  return tolerance;
+}
+
+std::vector<ElementType> OutputPrecisions(const Model& model) {
+  std::vector<ElementType> precisions(model.value_count(), ElementType::kUnknown);
   for (const Node* node : AllNodes(model.graph())) {
-    for (const Value* output : node->outputs) {
-      if (output && DefaultBounds(output->type.element).rtol > DefaultBounds(tolerance.precision).rtol) {
-        tolerance.precision = output->type.element;
+    ElementType narrowest = NarrowestResult(*node, ElementType::kUnknown);
+    const auto take = [&](std::span<Value* const> operands) {
+      for (const Value* value : operands) {
+        if (value) narrowest = Narrower(Narrower(narrowest, value->type.element), precisions[value->id]);
       }
+    };
+    if (!node->Is("Shape") && !node->Is("Size")) take(node->inputs);
+    for (const Graph* body : node->Subgraphs()) take(body->outputs());
+    for (const Value* output : node->outputs) {
+      if (output) precisions[output->id] = narrowest;
     }
   }
-  return tolerance;
+  std::vector<ElementType> of_outputs;
+  for (const Value* output : model.graph().outputs()) of_outputs.push_back(precisions[output->id]);
+  return of_outputs;
 }
 
 Agreement Compare(const Datum& expected, const Datum& actual, const Tolerance& tolerance) {
@@ -129,7 +182,9 @@ Agreement Compare(const Datum& expected, const Datum& actual, const Tolerance& t
   }
   if (!expected.tensor) return CompareSequences(expected, actual, tolerance);
   const Tensor &want = expected.tensor, &got = actual.tensor;
-  if (IsFloat(want.type())) return CompareFloats(want, got, tolerance);
+  if (want.type() == ElementType::kFloat32)
+    return CompareFloats(want, want.values<float>(), got.values<float>(), tolerance);
+  if (IsFloat(want.type())) return CompareFloats<double>(want, want.ToDoubles(), got.ToDoubles(), tolerance);
   if (IsPlain(want.type())) return CompareIntegers(want, got);
   return want == got ? Agreement() : Agreement{"it holds other values", /*same_layout=*/false};
 }

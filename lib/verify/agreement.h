@@ -1,10 +1,10 @@
-// Whether two results agree. An element may be off by `atol`, plus `rtol` times the largest magnitude in the
-// expected tensor: rounding errors follow the size of the sums, not of the element that is left of them.
+// Whether two results agree: an element may be off by `atol`, plus `rtol` times a magnitude.
 #pragma once
 
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "graph/graph.h"
 #include "ops/datum.h"
@@ -18,10 +18,26 @@ struct Tolerance {
   bool approximate = false;  // Allows for relaxed rewrites.
   // Elements expected to be infinite, or NaN, are passed over: a rewrite may avoid an overflow.
   bool ignores_infinities = false, ignores_nans = false;
+  // The magnitude is the largest in the expected tensor, or with this the typical one of the element's group
+  // (see MagnitudeGroups). The default `atol` then only covers underflow, so a tiny output is seen too.
+  bool by_group = false;
+  double factor = 1;  // Of every bound.
+
+  bool is_users() const { return rtol || atol; }
+  // Whether the user's bounds accept what the default ones for float32 would not.
+  bool IsLoosened() const;
 };
 
 // The default tolerance for results of this model.
 Tolerance ToleranceFor(const Model& model);
+// For each output of the main graph, the narrowest float on the paths to it.
+std::vector<ElementType> OutputPrecisions(const Model& model);
+
+// How far the elements of one group are out of bounds.
+struct Excess {
+  int64_t count = 0;
+  double worst = 0;  // The largest error, in multiples of its bound.
+};
 
 struct Agreement {
   std::string difference;   // "element [0,3] is 0.73, not 0.46"; empty when they agree.
@@ -30,6 +46,7 @@ struct Agreement {
   double relative_error = 0;  // Against the largest magnitude.
   int64_t compared = 0;       // Finite elements.
   int64_t differing = 0;
+  std::vector<Excess> excesses;  // By group.
 
   bool holds() const { return difference.empty(); }
 };

@@ -3,19 +3,19 @@
 #include <algorithm>
 
 #include "support/text.h"
+#include "verify/rewrite_checker.h"
 
 namespace graphweld {
 namespace {
 
-// A rule that is wrong in this many places is left out everywhere, as each place costs a bisection.
+// A rule that is wrong in this many places is left out everywhere.
 constexpr int kStrikes = 3;
 constexpr size_t kMostBlamed = 60;
 
-CheckedRewrite Replay(const Model& original, Pipeline pipeline, int64_t max_rewrites,
-                      const std::function<void(const std::string&)>& on_pass = {}) {
+CheckedRewrite Replay(const Model& original, Pipeline pipeline, int64_t max_rewrites) {
   pipeline.limits.max_rewrites = max_rewrites;
   CheckedRewrite replay{original.Clone()};
-  replay.result = RunPipeline(replay.model, pipeline, on_pass);
+  replay.result = RunPipeline(replay.model, pipeline);
   return replay;
 }
 
@@ -42,16 +42,35 @@ FailedOptimization Describe(const Model& original, const CheckedRewrite& wrong,
   return failure;
 }
 
+void LeaveOut(RefusedRewrite wrong, RewriteLimits& limits, std::vector<FailedOptimization>& left_out) {
+  const std::string name = wrong.failure.name;
+  if (limits.skipped_names.contains(name)) return;
+  limits.skipped_sites.insert(std::move(wrong.site));
+  left_out.push_back(std::move(wrong.failure));
+  if (std::ranges::count(left_out, name, &FailedOptimization::name) < kStrikes) return;
+  limits.skipped_names.insert(name);
+  left_out.back().error += "; left out everywhere";
+}
+
 }  // namespace
 
 CheckedRewrite RewriteAndVerify(const Model& original, Pipeline pipeline, const VerifyOptions& options,
                                 const std::function<void(const std::string&)>& on_activity) {
+  RewriteChecker checker(pipeline, options);
   std::vector<FailedOptimization> left_out;
   for (;;) {
-    CheckedRewrite attempt = Replay(original, pipeline, -1, on_activity);
+    CheckedRewrite attempt{original.Clone()};
+    RewriteChecks checks;
+    attempt.result = checker.Run(attempt.model, pipeline, checks, on_activity);
+    // The pipeline starts again without them, so that a replay needs no checks to make the same rewrites.
+    for (RefusedRewrite& refused : checks.refused) LeaveOut(std::move(refused), pipeline.limits, left_out);
+    if (!checks.refused.empty()) continue;
+
     attempt.verification = Verify(original, attempt.model, options);
+    attempt.verification.coverage.rewrites_checked = checks.checked;
+    attempt.verification.coverage.rewrites_unchecked = std::ssize(attempt.result.rewrites) - checks.checked;
     attempt.left_out = left_out;
-    if (!attempt.verification.failed_set || left_out.size() == kMostBlamed) return attempt;
+    if (!attempt.verification.failed_set || left_out.size() >= kMostBlamed) return attempt;
 
     if (on_activity) on_activity("looking for the rewrite at fault");
     VerifyOptions focused = options;
@@ -61,13 +80,8 @@ CheckedRewrite RewriteAndVerify(const Model& original, Pipeline pipeline, const 
     if (count == 0) return attempt;  // Raising the opset is at fault, and cannot be left out.
 
     const CheckedRewrite wrong = Replay(original, pipeline, count);
-    const Rewrite& culprit = wrong.result.rewrites.back();
-    left_out.push_back(Describe(original, wrong, focused));
-    pipeline.limits.skipped_sites.insert(culprit.site);
-    if (std::ranges::count(left_out, culprit.name, &FailedOptimization::name) == kStrikes) {
-      pipeline.limits.skipped_names.insert(culprit.name);
-      left_out.back().error += "; left out everywhere";
-    }
+    LeaveOut({wrong.result.rewrites.back().site, Describe(original, wrong, focused)}, pipeline.limits,
+             left_out);
   }
 }
 

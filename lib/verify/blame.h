@@ -1,4 +1,5 @@
-// Optimizes and verifies. A rewrite that changes the result is found by bisection and left out.
+// Optimizes and verifies. A rewrite that differs where it stands is left out, and so is one that bisection
+// finds to change the outputs.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,7 @@
 // Finds sizes for the dimensions that a model leaves open. It starts from sizes that suit each dimension's
-// place, and while shape inference refuses them, takes the first change that lets inference get further.
+// place, and solves the graph's equations from there. While shape inference still refuses the sizes, as it
+// does an image that a constant Reshape does not fit, it takes the first change that lets inference get
+// further.
 #include <algorithm>
 #include <array>
 #include <functional>
@@ -13,6 +15,7 @@
 #include "ops/op.h"
 #include "support/error.h"
 #include "verify/inputs.h"
+#include "verify/shape_equations.h"
 
 namespace graphweld {
 namespace {
@@ -28,6 +31,7 @@ using Sizes = std::vector<int64_t>;  // One for each variable.
 struct Variable {
   Role role;
   int64_t lowest;
+  Expr dim;
 };
 
 // A dimension is a size, or else the index of a variable.
@@ -102,9 +106,12 @@ class ShapeSearch {
   int64_t Run(Sizing sizing) {
     sizes_ = Preferred(sizing, /*distinct=*/true);
     if (variables_.empty()) return 0;
+    const std::vector<ShapeEquation> equations = ShapeEquationsOf(model_);
     const SavedTypes saved(model_);
-    fault_ = Try(sizes_);
-    if (fault_.unreached > 0) Accept(Preferred(sizing, /*distinct=*/false));
+    const Sizes preferred = sizes_;
+    fault_ = Try(sizes_ = Solved(equations, preferred));
+    if (fault_.unreached > 0) Accept(Solved(equations, Preferred(sizing, /*distinct=*/false)));
+    if (fault_.unreached > 0) Accept(preferred);
     while (fault_.unreached > 0 && Improve(sizing)) {
     }
     return fault_.unreached;
@@ -118,6 +125,7 @@ class ShapeSearch {
     for (size_t axis = 0; axis < dims.size(); ++axis) {
       slots.push_back({dims[axis]});
       if (input.declared.rank() != std::ssize(dims)) continue;
+      if (!input.type.dim(axis).is_constant()) given_.try_emplace(input.type.dim(axis), dims[axis]);
       const std::string symbol = input.declared.dim(axis).symbol();
       if (!symbol.empty()) symbols_.try_emplace(symbol, slots.back());
     }
@@ -137,7 +145,8 @@ class ShapeSearch {
         if (slots.back().variable >= 0 && role == Role::kBatch) variables_[slots.back().variable].role = role;
       } else {
         slots.push_back({.variable = static_cast<int>(variables_.size())});
-        variables_.push_back({role, symbol.empty() ? 1 : std::clamp<int64_t>(shape[axis].Range().low, 0, 1)});
+        variables_.push_back(
+            {role, symbol.empty() ? 1 : std::clamp<int64_t>(shape[axis].Range().low, 0, 1), shape[axis]});
         if (!symbol.empty()) symbols_[symbol] = slots.back();
       }
     }
@@ -157,6 +166,15 @@ class ShapeSearch {
                       : sizing == Sizing::kDistinct ? small
                                                     : smallest);
     }
+    return sizes;
+  }
+
+  Sizes Solved(std::span<const ShapeEquation> equations, Sizes sizes) const {
+    Bindings bindings = given_;
+    std::vector<Expr> free;
+    for (size_t i = 0; i < sizes.size(); ++i) bindings[free.emplace_back(variables_[i].dim)] = sizes[i];
+    SolveShapes(equations, free, bindings);
+    for (size_t i = 0; i < sizes.size(); ++i) sizes[i] = bindings[free[i]];
     return sizes;
   }
 
@@ -270,6 +288,7 @@ class ShapeSearch {
   const Model& model_;
   std::map<std::string, std::vector<Slot>> slots_;  // By input.
   std::map<std::string, Slot> symbols_;
+  Bindings given_;
   std::vector<Variable> variables_;
   Sizes sizes_;
   Fault fault_;
@@ -322,6 +341,13 @@ Model WithShapes(const Model& model, const NamedShapes& shapes) {
   }
   InferModel(shaped);
   return shaped;
+}
+
+void BindShapes(Model& model, const Inputs& inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i].tensor) model.graph().inputs[i]->declared.shape = ToShape(inputs[i].tensor.dims());
+  }
+  InferModel(model);
 }
 
 }  // namespace graphweld

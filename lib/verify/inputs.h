@@ -56,6 +56,9 @@ NamedShapes ChooseShapes(const Model& model, const InputRequest& request, Sizing
 // A clone whose inputs have these shapes and whose other inputs have their defaults', inferred.
 Model WithShapes(const Model& model, const NamedShapes& shapes);
 
+// Declares the inputs to have the shapes of these tensors, and infers.
+void BindShapes(Model& model, const Inputs& inputs);
+
 // Completes the request's data. Throws kUnsupported for an input of a type that cannot be made, and kLimit
 // for one that is too large.
 Inputs GenerateInputs(const Model& model, const InputRequest& request, const InputRecipe& recipe = {});

@@ -137,7 +137,6 @@ class Likeness {
            std::ranges::all_of(a.attributes, same_attribute);
   }
 
- private:
   bool Graphs(const Graph& a, const Graph& b) {
     return Values(a.inputs, b.inputs) &&
            std::ranges::equal(SortedNodes(a), SortedNodes(b),
@@ -145,6 +144,7 @@ class Likeness {
            Values(a.outputs(), b.outputs());
   }
 
+ private:
   bool Values(const std::vector<Value*>& a, const std::vector<Value*>& b) {
     return std::ranges::equal(a, b, [&](const Value* x, const Value* y) {
       if (!x || !y) return x == y;
@@ -193,6 +193,7 @@ std::vector<NodePair> PairNodes(std::span<Node* const> expected, std::span<Node*
 }
 
 bool SameWork(const Node& a, const Node& b) { return Likeness().Nodes(a, b); }
+bool SameGraph(const Graph& a, const Graph& b) { return Likeness().Graphs(a, b); }
 
 void SetOutputs(Model& model, std::span<Value* const> values, std::span<const std::string> names) {
   std::vector<OutputDeclaration> declarations;

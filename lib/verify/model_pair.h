@@ -31,6 +31,7 @@ std::vector<NodePair> PairNodes(std::span<Node* const> expected, std::span<Node*
 
 // The same operator and attributes, equal constants, and subgraphs that are wired alike.
 bool SameWork(const Node& a, const Node& b);
+bool SameGraph(const Graph& a, const Graph& b);
 
 // Gives the main graph these outputs in place of its own.
 void SetOutputs(Model& model, std::span<Value* const> values, std::span<const std::string> names);

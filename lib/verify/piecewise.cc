@@ -15,45 +15,30 @@ namespace {
 // piece that differs takes in its neighbours this many times before the difference counts.
 constexpr int kMostWidenings = 8;
 
-Inputs Compute(const Model& model, const Inputs& inputs, const std::vector<int>& ids,
-               const PlanOptions& options) {
-  Model copy = model.Clone();
-  std::vector<Value*> values;
-  values.reserve(ids.size());
-  for (int id : ids) values.push_back(&copy.value(id));
-  SetOutputs(copy, values, std::vector<std::string>(ids.size()));
-  return Plan(copy, inputs, options).Run(inputs);
-}
-
-TrialResult ComparePiece(const Model& whole, const Regions& regions, const GraphPiece& piece,
-                         const Inputs& inputs, const PiecewiseOptions& options) {
+TrialResult ComparePiece(const GraphPiece& piece, const Inputs& inputs, const PiecewiseOptions& options) {
   InputRequest request{.seed = options.seed};
-  std::vector<int> sources;
-  for (int place : piece.inputs) {
-    request.data.push_back(place < std::ssize(inputs) ? inputs[place] : Datum());
-    sources.push_back(regions.sources[place]);
-  }
+  for (int place : piece.inputs) request.data.push_back(place < std::ssize(inputs) ? inputs[place] : Datum());
   try {
-    if (options.real_operands) request.data = Compute(whole, inputs, sources, options.trial.plan);
     request.shapes = ChooseShapes(piece.pair.expected, request, options.recipe.sizing);
     const double bytes = BytesToRun(WithShapes(piece.pair.expected, request.shapes)) +
                          BytesToRun(WithShapes(piece.pair.actual, request.shapes));
     if (bytes > static_cast<double>(options.memory_budget)) {
-      return {.not_run = "running it would take more memory than --memory-budget allows"};
+      return {.not_run = Obstacle(Obstacle::kMemory,
+                                  StrCat("one part of it takes up to ",
+                                         static_cast<int64_t>(bytes / (1 << 20)) + 1, " MiB to run"))};
     }
     return Trial(piece.pair, options.trial).Run(GenerateInputs(piece.pair.expected, request, options.recipe));
   } catch (const Error& error) {
-    return {.not_run = error.what()};
+    return {.not_run = Obstacle(error)};
   }
 }
 
-TrialResult CompareRegions(const Model& whole, const Regions& regions, const Inputs& inputs,
-                           const PiecewiseOptions& options) {
+TrialResult CompareRegions(const Regions& regions, const Inputs& inputs, const PiecewiseOptions& options) {
   TrialResult total;
   // Half the budget leaves room for what an estimate by the sizes of values misses.
   for (const std::vector<int>& outputs :
        GroupOutputs(regions, static_cast<double>(options.memory_budget) / 2)) {
-    TrialResult result = ComparePiece(whole, regions, PieceOf(regions, outputs), inputs, options);
+    TrialResult result = ComparePiece(PieceOf(regions, outputs), inputs, options);
     for (int& output : result.differing) output = outputs[output];
     total.Add(result);
   }
@@ -73,17 +58,16 @@ std::set<int> Neighbours(const Regions& regions, const std::vector<int>& differi
 TrialResult ComparePiecewise(const ModelPair& shaped, std::span<const NodePair> opaque, const Inputs& inputs,
                              const PiecewiseOptions& options) {
   std::vector<NodePair> held(opaque.begin(), opaque.end());
-  if (options.by_rewrite)
-    std::ranges::copy(UntouchedNodes(shaped, !options.real_operands), std::back_inserter(held));
+  if (options.by_rewrite) std::ranges::copy(UntouchedNodes(shaped), std::back_inserter(held));
   bool like_operands = true;
   TrialResult narrower;
   for (int widenings = 0;;) {
     const Regions regions = CutAround(shaped, held, like_operands);
-    TrialResult result = CompareRegions(shaped.expected, regions, inputs, options);
+    TrialResult result = CompareRegions(regions, inputs, options);
     if (result.differing.empty()) {
       // A wider piece clears a difference only by agreeing.
-      if (widenings > 0 && (!result.not_run.empty() || result.unstable > narrower.unstable)) return narrower;
-      if (result.not_run.empty() || opaque.empty() || !std::exchange(like_operands, false)) return result;
+      if (widenings > 0 && (result.not_run || result.unstable > narrower.unstable)) return narrower;
+      if (!result.not_run || opaque.empty() || !std::exchange(like_operands, false)) return result;
       continue;
     }
     const std::set<int> neighbours = Neighbours(regions, result.differing);

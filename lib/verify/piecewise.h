@@ -15,8 +15,6 @@ struct PiecewiseOptions {
   int64_t memory_budget = 0;
   // Whether only the nodes that differ are run, a few at a time. Otherwise all but the opaque ones are.
   bool by_rewrite = false;
-  // Pieces read what the expected model really computes from complete `inputs`, rather than generated values.
-  bool real_operands = false;
 };
 
 // The pair has the shapes of `inputs` (see WithShapes). Inputs that are left empty are generated.

@@ -16,7 +16,8 @@
 namespace graphweld {
 namespace {
 
-std::vector<Value*> OperandsOf(const Node& node) {
+// Inputs, with null for those left out, and then the computed values that subgraphs capture.
+std::vector<Value*> OperandSlots(const Node& node) {
   std::vector<Value*> operands = node.inputs;
   for (Value* captured : Captures(node)) {
     if (!captured->is_constant()) operands.push_back(captured);
@@ -45,7 +46,7 @@ std::vector<Node*> FindOpaque(const Model& model) {
                              [&](const Value* value) { return value && needed.contains(value); })) {
       continue;
     }
-    for (const Value* operand : OperandsOf(**node)) needed.insert(operand);
+    for (const Value* operand : OperandSlots(**node)) needed.insert(operand);
     if (!(*node)->Is("Identity") && !MissingKernel(model, **node).empty()) opaque.push_back(*node);
   }
   std::ranges::reverse(opaque);
@@ -113,9 +114,10 @@ std::vector<NodePair> OpaqueNodes(const ModelPair& pair) {
   for (const NodePair& ids : pairs) {
     const Node &a = pair.expected.node(ids.expected), &b = pair.actual.node(ids.actual);
     // Operands are compared by value later, so a constant may stand where a computed one stood.
-    const bool alike = a.Subgraphs().empty() ? a.domain == b.domain && a.inputs.size() == b.inputs.size() &&
-                                                   std::ranges::is_permutation(a.attributes, b.attributes)
-                                             : SameWork(a, b) && OperandsOf(a).size() == OperandsOf(b).size();
+    const bool alike = a.Subgraphs().empty()
+                           ? a.domain == b.domain && a.inputs.size() == b.inputs.size() &&
+                                 std::ranges::is_permutation(a.attributes, b.attributes)
+                           : SameWork(a, b) && OperandSlots(a).size() == OperandSlots(b).size();
     if (alike) matched.insert({&a, &b});
   }
   // A node that only the first model has may lie in a branch that is never taken; it is refused if it runs.
@@ -156,14 +158,13 @@ bool ForceBranches(ModelPair& pair, bool condition) {
   return true;
 }
 
-std::vector<NodePair> UntouchedNodes(const ModelPair& shaped, bool static_only) {
+std::vector<NodePair> UntouchedNodes(const ModelPair& shaped) {
   const auto same_layout = [](const Value* a, const Value* b) {
     return !a || !Contradicts(a->type, b->type);
   };
   // Integers are shapes and indices, whose values rewrites rely on.
   const auto is_data = [&](const Value* value) {
-    return !value || (value->type.is_tensor() && IsFloat(value->type.element) &&
-                      (!static_only || value->type.StaticDims()));
+    return !value || (value->type.is_tensor() && IsFloat(value->type.element) && value->type.StaticDims());
   };
   std::vector<NodePair> pairs =
       PairNodes(SortedNodes(shaped.expected.graph()), SortedNodes(shaped.actual.graph()), /*by_order=*/false);
@@ -181,7 +182,6 @@ Regions CutAround(const ModelPair& shaped, std::span<const NodePair> held, bool 
   Model &expected = regions.pair.expected, &actual = regions.pair.actual;
   regions.readers.assign(actual.graph().outputs().size(), -1);
   regions.writers.assign(actual.graph().inputs.size(), -1);
-  for (const Value* input : expected.graph().inputs) regions.sources.push_back(input->id);
   std::unordered_map<int, int> places;
   for (int i = 0; i < std::ssize(held); ++i) places.try_emplace(held[i].expected, i);
 
@@ -192,7 +192,7 @@ Regions CutAround(const ModelPair& shaped, std::span<const NodePair> held, bool 
       continue;
     }
     const Node& other = actual.node(held[place->second].actual);
-    const std::vector<Value*> ours = OperandsOf(*node), theirs = OperandsOf(other);
+    const std::vector<Value*> ours = OperandSlots(*node), theirs = OperandSlots(other);
     for (size_t i = 0; i < ours.size(); ++i) {
       if (!ours[i] || !theirs[i]) continue;
       Model::AddOutput(expected.graph(), *ours[i], {ours[i]->name});
@@ -206,7 +206,6 @@ Regions CutAround(const ModelPair& shaped, std::span<const NodePair> held, bool 
       StandIn(actual, other.output(result->output_index), name, type);
       StandIn(expected, result, name, type);
       regions.writers.push_back(place->second);
-      regions.sources.push_back(result->id);
     }
   }
   BypassCopies(expected);
@@ -244,7 +243,7 @@ std::vector<std::vector<int>> GroupOutputs(const Regions& regions, double bytes)
       pending.pop_back();
       if (!value || !counted.insert(value).second) continue;
       total += BytesOfStatic(*value);
-      if (value->producer) std::ranges::copy(OperandsOf(*value->producer), std::back_inserter(pending));
+      if (value->producer) std::ranges::copy(OperandSlots(*value->producer), std::back_inserter(pending));
     }
     return total;
   };

@@ -15,7 +15,6 @@ struct Regions {
   // For each output, the held node that reads it; for each input, the one that gave it. -1 for the model's
   // own. Outputs that are plainly the same in both models are left out.
   std::vector<int> readers, writers;
-  std::vector<int> sources;  // For each input, the id of the value in the expected model that it stands for.
 };
 
 // The nodes of the main graphs that have no kernel. Throws kUnsupported when they are not the same in both.
@@ -25,8 +24,8 @@ std::vector<NodePair> OpaqueNodes(const ModelPair& pair);
 // Returns whether there was one.
 bool ForceBranches(ModelPair& pair, bool condition);
 
-// Nodes that do the same work and give floats. Results that are to be generated must have static shapes.
-std::vector<NodePair> UntouchedNodes(const ModelPair& shaped, bool static_only);
+// Nodes that do the same work and give floats of static shapes, so that their results can be generated.
+std::vector<NodePair> UntouchedNodes(const ModelPair& shaped);
 
 // With `like_operands`, a result whose shape is neither inferred nor stored has that of the first operand.
 Regions CutAround(const ModelPair& shaped, std::span<const NodePair> held, bool like_operands);

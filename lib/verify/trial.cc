@@ -1,54 +1,19 @@
 #include "verify/trial.h"
 
 #include <algorithm>
-#include <cmath>
-#include <random>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "graph/traversal.h"
-#include "support/error.h"
 #include "verify/memory.h"
+#include "verify/rounding_noise.h"
 
 namespace graphweld {
 namespace {
 
-constexpr int kShakes = 2;
-constexpr double kShakeMargin = 4;  // Two draws of the same noise differ by about this much.
-// Smaller constants are parameters, such as exponents, bounds and scales, which must stay exact.
-constexpr int64_t kSmallestShakenWeight = 17;
 constexpr double kMostWatchedBytes = 1 << 30;
-
-Tensor Shaken(const Tensor& tensor, std::minstd_rand& random) {
-  if (!IsFloat(tensor.type())) return tensor;
-  const ElementType type = tensor.type();
-  const double step = type == ElementType::kBfloat16  ? 0x1p-7
-                      : type == ElementType::kFloat16 ? 0x1p-10
-                                                      : 0x1p-21;
-  std::uniform_real_distribution factor(1 - step, 1 + step);
-  Tensor shaken(type, tensor.dims());
-  for (int64_t i = 0; i < tensor.size(); ++i) {
-    // Whole numbers are exact on purpose: masks, counts, the largest float.
-    const double value = tensor.DoubleAt(i);
-    shaken.SetDouble(i, value == std::trunc(value) ? value : value * factor(random));
-  }
-  return shaken;
-}
-
-// No outputs when the model refuses the shaken operands.
-std::vector<Datum> RunShaken(const Model& model, Inputs inputs, const PlanOptions& options, int seed) {
-  std::minstd_rand random(seed);
-  Model shaken = model.Clone();
-  for (Value* weight : shaken.Constants()) {
-    if (weight->constant.size() >= kSmallestShakenWeight) weight->constant = Shaken(weight->constant, random);
-  }
-  for (Datum& input : inputs) input.tensor = Shaken(input.tensor, random);
-  try {
-    return Plan(shaken, inputs, options).Run(inputs);
-  } catch (const Error&) {
-    return {};
-  }
-}
+// The operations that a product does in the time to generate and compare an element, or to pass over a byte.
+constexpr double kFlopsPerElement = 200, kFlopsPerByte = 8;
 
 int64_t CountElements(const Datum& datum) {
   int64_t count = datum.tensor && IsPlain(datum.tensor.type()) ? datum.tensor.size() : 0;
@@ -58,8 +23,15 @@ int64_t CountElements(const Datum& datum) {
 
 }  // namespace
 
+Obstacle::Obstacle(const Error& error)
+    : cause(error.kind() == ErrorKind::kInput         ? kRefused
+            : error.kind() == ErrorKind::kLimit       ? kLimit
+            : error.kind() == ErrorKind::kUnsupported ? kUnsupported
+                                                      : kBroken),
+      text(error.what()) {}
+
 void TrialResult::Add(const TrialResult& other) {
-  if (not_run.empty()) not_run = other.not_run;
+  if (!not_run || (other.not_run && other.not_run->cause == Obstacle::kBroken)) not_run = other.not_run;
   if (differing.empty()) mismatch = other.mismatch;
   differing.insert(differing.end(), other.differing.begin(), other.differing.end());
   unstable += other.unstable;
@@ -69,20 +41,22 @@ void TrialResult::Add(const TrialResult& other) {
   finite_elements += other.finite_elements;
 }
 
-Trial::Trial(const ModelPair& pair, TrialOptions options) : pair_(pair), options_(std::move(options)) {}
+Trial::Trial(const ModelPair& pair, TrialOptions options)
+    : pair_(pair), options_(std::move(options)), precisions_(OutputPrecisions(pair.expected)) {}
 
-TrialResult Trial::Run(const Inputs& inputs) {
-  if (const NamedShapes shapes = ShapesOf(pair_.expected, inputs); shapes != planned_shapes_) {
-    planned_shapes_ = shapes;
+TrialResult Trial::Run(const Inputs& inputs, bool exact) {
+  std::vector<Dims> shapes;
+  for (const Datum& input : inputs) shapes.push_back(input ? input.tensor.dims() : Dims{-1});
+  if (shapes != planned_shapes_) {
+    planned_shapes_ = std::move(shapes);
     expected_plan_.reset();
     actual_plan_.reset();
   }
-  shaken_outputs_.clear();
   try {
     if (!expected_plan_) expected_plan_.emplace(pair_.expected, inputs, options_.plan);
     expected_outputs_ = expected_plan_->Run(inputs);
   } catch (const Error& error) {
-    return {.not_run = error.what()};
+    return {.not_run = Obstacle(error)};
   }
   const std::vector<OutputDeclaration>& names = pair_.actual.graph().output_declarations;
   std::vector<Datum> outputs;
@@ -92,42 +66,48 @@ TrialResult Trial::Run(const Inputs& inputs) {
     if (!actual_plan_) actual_plan_.emplace(pair_.actual, inputs, options);
     outputs = actual_plan_->Run(inputs);
   } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kInput || names.empty()) return {.not_run = error.what()};
+    if (error.kind() == ErrorKind::kUnsupported || names.empty())
+      return {.not_run =
+                  Obstacle(Obstacle::kBroken, StrCat("the second model cannot be run: ", error.what()))};
     TrialResult result{.mismatch = {names[0].name, StrCat("it cannot be computed: ", error.what())}};
     for (int i = 0; i < std::ssize(names); ++i) result.differing.push_back(i);
     return result;
   }
+  return Judge(inputs, outputs, exact);
+}
 
+TrialResult Trial::Judge(const Inputs& inputs, const std::vector<Datum>& outputs, bool exact) {
   TrialResult result;
+  RoundingNoise noise(pair_.expected, *expected_plan_, inputs, expected_outputs_, exact);
   for (int i = 0; i < std::ssize(outputs); ++i) {
-    const Agreement found = Compare(expected_outputs_[i], outputs[i], options_.tolerance);
-    if (found.holds()) {
-      result.Add({.absolute_error = found.absolute_error,
-                  .relative_error = found.relative_error,
-                  .elements = CountElements(outputs[i]),
-                  .finite_elements = found.compared});
-    } else if (IsUnstable(inputs, i, found)) {
-      ++result.unstable;
-    } else {
-      result.Add({.differing = {i}, .mismatch = {names[i].name, found.difference}});
+    Tolerance tolerance = options_.tolerance;
+    tolerance.precision = precisions_[i];
+    tolerance.by_group = !exact && !tolerance.is_users();
+    Agreement found = Compare(expected_outputs_[i], outputs[i], tolerance);
+    if (!found.holds()) {
+      if (tolerance.is_users() || !noise.Explains(i, found, tolerance)) {
+        const std::string& name = pair_.actual.graph().output_declarations[i].name;
+        result.Add({.differing = {i}, .mismatch = {name, found.difference}});
+        continue;
+      }
+      tolerance.by_group = false;
+      found = Compare(expected_outputs_[i], outputs[i], tolerance);
     }
+    result.Add(!found.holds() ? TrialResult{.unstable = 1}
+                              : TrialResult{.absolute_error = found.absolute_error,
+                                            .relative_error = found.relative_error,
+                                            .elements = CountElements(outputs[i]),
+                                            .finite_elements = found.compared});
   }
   return result;
 }
 
-bool Trial::IsUnstable(const Inputs& inputs, int output, const Agreement& found) {
-  if (options_.tolerance.rtol || options_.tolerance.atol) return false;  // The user's bounds are final.
-  for (int shake = 0; shake < kShakes; ++shake) {
-    if (shake == std::ssize(shaken_outputs_)) {
-      shaken_outputs_.push_back(RunShaken(pair_.expected, inputs, options_.plan, shake + 1));
-    }
-    if (shaken_outputs_[shake].empty()) continue;
-    const Agreement own =
-        Compare(expected_outputs_[output], shaken_outputs_[shake][output], {.rtol = 0, .atol = 0});
-    if (!own.same_layout || (found.same_layout && found.absolute_error <= kShakeMargin * own.absolute_error))
-      return true;
-  }
-  return false;
+double Trial::WorkOfRun() const {
+  if (!expected_plan_) return 0;
+  const PlanStatistics plan = expected_plan_->statistics();
+  double work = plan.flops;
+  for (const Datum& output : expected_outputs_) work += kFlopsPerElement * CountElements(output);
+  return 2 * (work + kFlopsPerByte * plan.estimated_memory_bytes());
 }
 
 std::optional<Mismatch> Trial::FirstDifference(const Inputs& inputs, int output) const {
@@ -158,9 +138,8 @@ std::optional<Mismatch> Trial::FirstDifference(const Inputs& inputs, int output)
   try {
     const std::vector<Datum> wanted = Plan(watched.expected, inputs, options_.plan).Run(inputs);
     const std::vector<Datum> found = Plan(watched.actual, inputs, options_.plan).Run(inputs);
-    for (size_t i = 0; i < wanted.size(); ++i) {
+    for (size_t i = 0; i < wanted.size(); ++i)
       differences[expected[i]] = Compare(wanted[i], found[i], options_.tolerance).difference;
-    }
   } catch (const Error&) {
     return std::nullopt;
   }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "executor/plan.h"
+#include "support/error.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
 #include "verify/model_pair.h"
@@ -19,12 +20,27 @@ struct TrialOptions {
   int actual_level = 0;  // Above 0, the executor's own rewrites and fusions are on trial too.
 };
 
+// Why a comparison says nothing.
+struct Obstacle {
+  enum Cause {
+    kRefused,      // The expected model does not accept the inputs. Others may do.
+    kLimit,        // It runs too long on them, or makes too large a tensor.
+    kMemory,       // It would pass the memory budget.
+    kUnsupported,  // It needs a kernel that there is not.
+    kBroken,  // An internal error, or only the second model cannot be run: no other inputs make up for it.
+  };
+  Obstacle(Cause why, std::string message) : cause(why), text(std::move(message)) {}
+  explicit Obstacle(const Error& error);
+
+  Cause cause;
+  std::string text;
+};
+
 struct TrialResult {
-  std::string not_run;         // Why nothing can be said: mostly, the expected model refuses the inputs.
+  std::optional<Obstacle> not_run;
   std::vector<int> differing;  // Outputs.
   Mismatch mismatch;           // Of the first of them.
-  // Those that differ, but by no more than the expected model's own do when its operands move by a few
-  // units in the last place. An ArgMax near a tie does that, as does a long chain of quantizers.
+  // Those that differ by a visible share of their largest element, but by no more than RoundingNoise.
   int unstable = 0;
   double absolute_error = 0, relative_error = 0;  // Of the outputs that agree.
   int64_t elements = 0, finite_elements = 0;
@@ -37,21 +53,24 @@ class Trial {
   // Further outputs of the expected model are computed and not compared. The pair must outlive the trial.
   Trial(const ModelPair& pair, TrialOptions options);
 
-  TrialResult Run(const Inputs& inputs);
+  // Inputs that are chosen to be `exact`, such as ties, excuse no difference by being near one. Nothing then
+  // measures what cancels among them, so errors are held against each output's largest element.
+  TrialResult Run(const Inputs& inputs, bool exact = false);
   const std::vector<Datum>& expected_outputs() const { return expected_outputs_; }
+  double WorkOfRun() const;  // A rough cost of the last one, in floating-point operations.
 
   // The earliest tensor that both models name and that differs all the way to this output.
   std::optional<Mismatch> FirstDifference(const Inputs& inputs, int output) const;
 
  private:
-  bool IsUnstable(const Inputs& inputs, int output, const Agreement& found);
+  TrialResult Judge(const Inputs& inputs, const std::vector<Datum>& outputs, bool exact);
 
   const ModelPair& pair_;
   TrialOptions options_;
-  NamedShapes planned_shapes_;
+  std::vector<ElementType> precisions_;  // By output.
+  std::vector<Dims> planned_shapes_;
   std::optional<Plan> expected_plan_, actual_plan_;
   std::vector<Datum> expected_outputs_;
-  std::vector<std::vector<Datum>> shaken_outputs_;  // For the present inputs; made when first needed.
 };
 
 }  // namespace graphweld

@@ -24,6 +24,20 @@ struct InputSetRecord {
   NamedShapes shapes;
 };
 
+struct UnvariedOutput {
+  std::string name;
+  std::string always;  // "0", "empty", "NaN or infinite" or "the same".
+};
+
+// What the comparison did and did not see.
+struct Coverage {
+  int64_t input_sets_refused = 0;
+  // Compared where they stand. Between two files, these count the places where the graphs differ.
+  int64_t rewrites_checked = 0, rewrites_unchecked = 0;
+  std::vector<UnvariedOutput> unvaried_outputs;
+  std::vector<std::string> untaken_branches;
+};
+
 struct Verification {
   VerificationStatus status = VerificationStatus::kSkipped;
   std::string reason;  // Why it failed, or why it is unverified and which flag would help.
@@ -34,6 +48,8 @@ struct Verification {
   std::optional<Mismatch> first_difference;
   std::optional<int> failed_set;   // See VerifyOptions::only_set.
   std::vector<std::string> notes;  // What the comparison did not reach.
+  Coverage coverage;
+  std::string too_costly;  // Why the original was given up on the inputs that timing would use, if it was.
 };
 
 // A rewrite that was rolled back, or a variant that was rejected.

@@ -8,6 +8,8 @@
 #include "ops/op.h"
 #include "support/error.h"
 #include "verify/memory.h"
+#include "verify/output_watch.h"
+#include "verify/paired_tensors.h"
 #include "verify/piecewise.h"
 #include "verify/regions.h"
 
@@ -31,6 +33,7 @@ constexpr InputSet kInputSets[] = {
 };
 constexpr int kFixedSets = std::ssize(kInputSets);
 constexpr int kMostSets = kFixedSets + 10;  // The rest are tried while a branch has not been taken.
+constexpr int kPairedTensors = kMostSets;   // Stands for that comparison among the sets' numbers.
 
 InputSet InputSetAt(int index) {
   if (index < kFixedSets) return kInputSets[index];
@@ -77,6 +80,32 @@ class Branches {
   std::vector<If> ifs_;
 };
 
+std::vector<std::string> OutputNames(const Model& model) {
+  std::vector<std::string> names;
+  for (const OutputDeclaration& output : model.graph().output_declarations) names.push_back(output.name);
+  return names;
+}
+
+// "what: a, b, c, and 2 more"
+void AddListNote(std::string_view what, std::vector<std::string> names, Verification& verification) {
+  constexpr size_t kMostNames = 4;
+  if (names.empty()) return;
+  if (names.size() > kMostNames)
+    names[kMostNames - 1] = StrCat("and ", names.size() - kMostNames + 1, " more");
+  names.resize(std::min(names.size(), kMostNames));
+  verification.notes.push_back(StrCat(what, ": ", Join(names, ", ")));
+}
+
+// Names a flag only where it could remove the obstacle.
+std::string AdviceOn(Obstacle::Cause cause, const Model& model) {
+  if (cause == Obstacle::kMemory) return "; a larger --memory-budget would let it run";
+  const std::vector<Value*>& inputs = model.graph().inputs;
+  if (cause > Obstacle::kLimit || inputs.empty()) return "";
+  const bool is_open =
+      std::ranges::any_of(inputs, [](const Value* input) { return !input->type.StaticDims(); });
+  return StrCat("; --input-data ", is_open ? "or --test-shape " : "", "can give it others");
+}
+
 class Verifier {
  public:
   Verifier(ModelPair pair, const VerifyOptions& options)
@@ -85,6 +114,7 @@ class Verifier {
         opaque_(OpaqueNodes(pair_)),
         watched_(pair_.Clone()),
         branches_(watched_.expected),
+        outputs_(OutputNames(pair_.expected)),
         trial_(watched_, options.trial) {}
 
   Verification Run() {
@@ -97,9 +127,12 @@ class Verifier {
       if (set.recipe.override_defaults && !has_defaults) continue;
       if (options_.on_progress) options_.on_progress(index, std::max(kFixedSets, index + 1));
       if (!TrySet(index, set)) return std::move(found_);
-      if (options_.only_set) break;
+      // Only smaller sizes can help a model that ran into a limit, and each such run takes seconds.
+      const bool gave_up = last_obstacle_ == Obstacle::kLimit && index > 0 && found_.input_sets.empty();
+      if (options_.only_set || gave_up) break;
     }
-    return Conclude();
+    if (!ComparePaired()) return std::move(found_);
+    return options_.only_set == kPairedTensors ? Verification{VerificationStatus::kPassed} : Conclude();
   }
 
  private:
@@ -126,15 +159,19 @@ class Verifier {
         request.shapes = ChooseShapes(pair_.expected, request, set.recipe.sizing);
         result = CompareOn(request, set.recipe);
       } catch (const Error& error) {
-        result.not_run = error.what();
+        result.not_run = Obstacle(error);
       }
-      if (result.differing.empty() && !result.not_run.empty()) {
-        if (total_.not_run.empty()) total_.not_run = result.not_run;
+      if (result.differing.empty() && result.not_run) {
+        total_.Add({.not_run = result.not_run});
+        last_obstacle_ = result.not_run->cause;
+        if (index == 0 && last_obstacle_ == Obstacle::kLimit) found_.too_costly = result.not_run->text;
         continue;
       }
       const bool users = index == 0 && !request.data.empty();
       found_.input_sets.push_back({std::string(users ? "the given data" : set.description), request.shapes});
       total_.Add(result);
+      unstable_sets_ += result.unstable > 0;
+      has_stable_normal_set_ |= result.unstable == 0 && set.recipe.filling == Filling::kNormal;
       if (result.differing.empty()) return true;
       found_.status = VerificationStatus::kFailed;
       found_.failed_set = index;
@@ -144,7 +181,28 @@ class Verifier {
       return false;
     }
     if (index == 0 && !options_.request.data.empty()) refuses_given_data_ = true;
+    ++found_.coverage.input_sets_refused;
     return true;
+  }
+
+  // Returns whether the models may still be the same. Rounding that is amplified on the way to the outputs
+  // could hide a fault there, but not between neighbouring tensors.
+  bool ComparePaired() {
+    const bool amplify =
+        (unstable_sets_ > 0 && !has_stable_normal_set_) || options_.only_set == kPairedTensors;
+    if (options_.only_set.value_or(kPairedTensors) != kPairedTensors ||
+        options_.trial.tolerance.IsLoosened() || !(options_.compares_tensors || amplify)) {
+      return true;
+    }
+    const PairedComparison paired = ComparePairedTensors(pair_, options_, amplify);
+    found_.coverage.rewrites_checked = paired.checked;
+    found_.coverage.rewrites_unchecked = paired.unchecked;
+    if (!paired.difference) return true;
+    found_.status = VerificationStatus::kFailed;
+    found_.failed_set = kPairedTensors;
+    found_.first_difference = paired.difference->mismatch;
+    found_.reason = paired.difference->Reason();
+    return false;
   }
 
   TrialResult CompareOn(const InputRequest& request, const InputRecipe& recipe) {
@@ -154,36 +212,18 @@ class Verifier {
     }
     const bool fits = BytesToRun(shaped_->expected) + BytesToRun(shaped_->actual) <=
                       static_cast<double>(options_.memory_budget);
-    PiecewiseOptions piecewise{options_.trial, recipe, request.seed, options_.memory_budget, !fits};
-    piecewise.real_operands =
-        fits && opaque_.empty() && std::ranges::all_of(pair_.expected.graph().inputs, CanGenerate);
-    const Inputs inputs =
-        piecewise.real_operands ? GenerateInputs(pair_.expected, request, recipe) : request.data;
-    TrialResult result;
-    if (piecewise.real_operands) {
-      result = CompareWhole(inputs);
-    } else {
-      UseMethod(fits ? "regions" : "rewrites");
-      result = ComparePiecewise(*shaped_, opaque_, inputs, piecewise);
-    }
-    if (!fits || result.unstable == 0 || !result.differing.empty()) return result;
-    // Rounding is amplified on the way to the outputs, and could hide a fault there. Short pieces cannot.
-    // They keep many tensors at once, so typical sizes that are only a guess are left to the smaller sets.
-    if (recipe.sizing == Sizing::kTypical && options_.request.shapes.empty() &&
-        options_.request.data.empty() &&
-        request.shapes != ChooseShapes(pair_.expected, {}, Sizing::kDistinct)) {
-      return {.not_run = "at typical sizes it amplifies rounding too much to compare"};
-    }
-    piecewise.by_rewrite = true;
-    ++unstable_sets_;
-    result.Add(ComparePiecewise(*shaped_, opaque_, inputs, piecewise));
-    return result;
+    if (fits && opaque_.empty() && std::ranges::all_of(pair_.expected.graph().inputs, CanGenerate))
+      return CompareWhole(GenerateInputs(pair_.expected, request, recipe));
+    UseMethod(fits ? "regions" : "rewrites");
+    return ComparePiecewise(*shaped_, opaque_, request.data,
+                            {options_.trial, recipe, request.seed, options_.memory_budget, !fits});
   }
 
   TrialResult CompareWhole(const Inputs& inputs) {
     UseMethod("whole model");
     TrialResult result = trial_.Run(inputs);
-    if (!result.not_run.empty()) return result;
+    if (result.not_run) return result;
+    outputs_.See(trial_.expected_outputs());
     branches_.Note(trial_.expected_outputs());
     if (options_.locates && !result.differing.empty()) {
       result.mismatch = trial_.FirstDifference(inputs, result.differing.front()).value_or(result.mismatch);
@@ -196,19 +236,29 @@ class Verifier {
     if (found_.method != "rewrites") found_.method = method;
   }
 
-  Verification Unverified(std::string_view cause) const {
-    return {VerificationStatus::kUnverified,
-            StrCat(cause, "; --input-data or --test-shape can give it others")};
+  Verification Unverified(std::string reason) {
+    return {.status = VerificationStatus::kUnverified,
+            .reason = std::move(reason),
+            .coverage = std::move(found_.coverage),
+            .too_costly = std::move(found_.too_costly)};
   }
 
   Verification Conclude() {
-    if (refuses_given_data_)
-      return Unverified("the original does not run on the given data: " + total_.not_run);
-    if (found_.input_sets.empty()) {
-      return Unverified("the original does not run on generated inputs: " + total_.not_run);
+    found_.coverage.unvaried_outputs = outputs_.Unvaried();
+    found_.coverage.untaken_branches = branches_.Untaken();
+    if (const std::optional<Obstacle>& obstacle = total_.not_run) {
+      if (obstacle->cause == Obstacle::kBroken) return Unverified(obstacle->text);
+      const std::string advice = AdviceOn(obstacle->cause, pair_.expected);
+      if (obstacle->cause == Obstacle::kMemory && (refuses_given_data_ || found_.input_sets.empty()))
+        return Unverified(obstacle->text + advice);
+      if (refuses_given_data_)
+        return Unverified("the original does not run on the given data: " + obstacle->text);
+      if (found_.input_sets.empty())
+        return Unverified(StrCat("the original does not run on generated inputs: ", obstacle->text, advice));
     }
     if (total_.elements > 0 && total_.finite_elements == 0) {
-      return Unverified("the original gives only NaN and infinities on these inputs");
+      return Unverified("the original gives only NaN and infinities on these inputs" +
+                        AdviceOn(Obstacle::kRefused, pair_.expected));
     }
     found_.status = VerificationStatus::kPassed;
     found_.max_absolute_error = total_.absolute_error;
@@ -218,26 +268,22 @@ class Verifier {
   }
 
   void AddNotes() {
-    const auto note = [&](std::string_view what, std::vector<std::string> names) {
-      constexpr size_t kMostNames = 4;
-      if (names.empty()) return;
-      if (names.size() > kMostNames)
-        names[kMostNames - 1] = StrCat("and ", names.size() - kMostNames + 1, " more");
-      names.resize(std::min(names.size(), kMostNames));
-      found_.notes.push_back(StrCat(what, Join(names, ", ")));
-    };
     std::set<std::string> missing;
     for (const NodePair& ids : opaque_)
       missing.insert(MissingKernel(pair_.expected, pair_.expected.node(ids.expected)));
-    note("compared on either side of: ", {missing.begin(), missing.end()});
-    note("no input took these branches: ", branches_.Untaken());
+    AddListNote("compared on either side of", {missing.begin(), missing.end()}, found_);
+    AddListNote("no input took these branches", found_.coverage.untaken_branches, found_);
+    std::vector<std::string> unvaried;
+    for (const UnvariedOutput& output : found_.coverage.unvaried_outputs)
+      unvaried.push_back(StrCat(output.name, " (always ", output.always, ")"));
+    AddListNote("these outputs never varied", std::move(unvaried), found_);
     if (total_.elements == 0 && unstable_sets_ == 0 && found_.method != "whole model") {
       found_.notes.emplace_back("nothing had to be run: the graphs differ in copies at most");
     }
-    if (!total_.not_run.empty()) found_.notes.push_back("some input sets were not run: " + total_.not_run);
+    if (total_.not_run) found_.notes.push_back("some input sets were not run: " + total_.not_run->text);
     if (unstable_sets_ > 0) {
       found_.notes.push_back(StrCat("the original amplifies rounding on ", unstable_sets_,
-                                    " of the input sets; these were also compared rewrite by rewrite"));
+                                    " of the input sets; there the outputs agree only within that noise"));
     }
   }
 
@@ -246,29 +292,44 @@ class Verifier {
   const std::vector<NodePair> opaque_;
   ModelPair watched_;
   Branches branches_;
+  OutputWatch outputs_;
   Trial trial_;
   NamedShapes shapes_;
   std::optional<ModelPair> shaped_;
   TrialResult total_;
   Verification found_;
+  std::optional<Obstacle::Cause> last_obstacle_;
   int unstable_sets_ = 0;
+  bool has_stable_normal_set_ = false;
   bool refuses_given_data_ = false;
 };
+
+Verification VerifyLinedUp(ModelPair pair, const VerifyOptions& options) {
+  ModelPair other = pair.Clone();
+  if (!ForceBranches(pair, true)) return Verifier(std::move(pair), options).Run();
+  ForceBranches(other, false);
+  const Verification first = Verifier(std::move(pair), options).Run();
+  if (first.status == VerificationStatus::kFailed) return first;
+  const Verification second = Verifier(std::move(other), options).Run();
+  const bool worse = second.status != VerificationStatus::kPassed ||
+                     (first.status == second.status && second.max_relative_error > first.max_relative_error);
+  return worse ? second : first;
+}
 
 }  // namespace
 
 Verification Verify(const Model& expected, const Model& actual, const VerifyOptions& options) {
   try {
-    ModelPair pair = LineUp(expected, actual), other = pair.Clone();
-    if (!ForceBranches(pair, true)) return Verifier(std::move(pair), options).Run();
-    ForceBranches(other, false);
-    const Verification first = Verifier(std::move(pair), options).Run();
-    if (first.status == VerificationStatus::kFailed) return first;
-    const Verification second = Verifier(std::move(other), options).Run();
-    const bool worse =
-        second.status != VerificationStatus::kPassed ||
-        (first.status == second.status && second.max_relative_error > first.max_relative_error);
-    return worse ? second : first;
+    ModelPair pair = LineUp(expected, actual);
+    std::vector<std::string> narrowed;
+    for (size_t i = 0; i < expected.graph().inputs.size(); ++i) {
+      const Value& input = *pair.expected.graph().inputs[i];
+      if (input.declared != expected.graph().inputs[i]->declared)
+        narrowed.push_back(input.name + ShapeText(input.declared.shape.value_or(Shape())));
+    }
+    Verification found = VerifyLinedUp(std::move(pair), options);
+    AddListNote("the second model fixes sizes that the first leaves open", std::move(narrowed), found);
+    return found;
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::kInput) return {VerificationStatus::kFailed, error.what()};
     if (error.kind() == ErrorKind::kUnsupported) return {VerificationStatus::kUnverified, error.what()};

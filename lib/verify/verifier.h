@@ -16,6 +16,8 @@ struct VerifyOptions {
   int64_t memory_budget = 0;
   std::optional<int> only_set;  // Tries this input set alone, as numbered in Verification::failed_set.
   bool locates = true;          // Looks for the first tensor that differs, rather than naming an output.
+  // Also compares between the tensors that the models share. The main job checks its rewrites instead.
+  bool compares_tensors = false;
   std::function<void(int done, int total)> on_progress;
 };
 

@@ -34,6 +34,19 @@ TEST_CASE("sizes are those that the model accepts") {
   CHECK(ChooseShapes(model, {.shapes = {{"past", {6, 2}}}})["mask"][0] == 6);
 }
 
+TEST_CASE("a mask that is only read at computed positions covers the cache and the new tokens") {
+  const Model model = TestModel(R"((float[P] past, float[S] fresh, float[T] mask) => (float[A] y)
+      <int64 zero = {0}, int64 one = {1}> {
+    all = Concat<axis = 0>(past, fresh) length = Size(all) positions = Range(zero, length, one)
+    kept = Gather(mask, positions) y = Mul(all, kept) })");
+  for (const Sizing sizing : {Sizing::kTypical, Sizing::kDistinct}) {
+    NamedShapes shapes = ChooseShapes(model, {}, sizing);
+    CHECK((shapes["past"][0] > 1 && shapes["fresh"][0] > 1));
+    CHECK(shapes["mask"][0] == shapes["past"][0] + shapes["fresh"][0]);
+  }
+  CHECK(ChooseShapes(model, {.shapes = {{"mask", {5000}}, {"fresh", {3}}}})["past"][0] == 4997);
+}
+
 TEST_CASE("a seed fixes the inputs") {
   const Model model = TestModel("(float[8] x) => (float[8] y) { y = Neg(x) }");
   const auto drawn = [&](uint64_t seed) { return GenerateInputs(model, {.seed = seed})[0].tensor; };

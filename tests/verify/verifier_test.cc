@@ -2,26 +2,13 @@
 
 #include <doctest/doctest.h>
 
-#include "harness/rewrite_check.h"
-#include "support/text.h"
 #include "verify/blame.h"
+#include "verify/models.h"
 
 namespace graphweld {
 namespace {
 
 using enum VerificationStatus;
-
-constexpr int64_t kAmple = 1 << 30;
-
-Model ModelOf(const std::string& text) {
-  return TestModel(R"(<ir_version: 10, opset_import: ["" : 18, "vendor" : 1, "local" : 1]> g )" + text);
-}
-
-Verification Check(const std::string& head, const std::string& expected, const std::string& actual,
-                   int64_t budget = kAmple) {
-  return Verify(ModelOf(StrCat(head, "{", expected, "}")), ModelOf(StrCat(head, "{", actual, "}")),
-                {.memory_budget = budget});
-}
 
 const std::string kMatrix = "(float[N,M] x) => (float[A,B] y)";
 
@@ -76,6 +63,59 @@ TEST_CASE("what does not run, or gives no number, never passes") {
   const std::string nothing = "z = Sub(x, x) y = Div(z, z)";
   CHECK(Check(head, nothing, nothing).status == kUnverified);
   CHECK(Check(head, "y = Neg(x)", outside).status == kFailed);
+}
+
+TEST_CASE("neither one huge element nor a tiny scale hides a difference") {
+  const std::string head =
+      "(float[N,4] x) => (float[N,4] y) <float[4] ban = {0, -1e9, -1e9, -1e9}, float tiny = {1e-12}>";
+  for (const std::string tail : {" y = Add(t, ban)", " y = Mul(t, tiny)"}) {
+    const std::string original = "t = Tanh(x)" + tail;
+    CHECK(Check(head, original, "t = Softsign(x)" + tail).failed_set == 0);
+    CHECK(Check(head, original, "s = Sinh(x) c = Cosh(x) t = Div(s, c)" + tail).failed_set != 0);
+  }
+}
+
+TEST_CASE("half precision on the way to one output loosens no other") {
+  const std::string head = "(float[64] x) => (float[64] coarse, float[64] fine) <float k = {1.002}>";
+  const std::string halved = "h = Cast<to = 10>(x) coarse = Cast<to = 1>(h)";
+  CHECK(Check(head, halved + " fine = Neg(x)", halved + " n = Neg(x) fine = Mul(n, k)").failed_set == 0);
+  CHECK(Check(head, halved + " fine = Neg(x)", "coarse = Identity(x) fine = Neg(x)").failed_set != 0);
+}
+
+TEST_CASE("an output that never varied is named") {
+  const std::string body = R"(d = Sub(x, far) zeros = Relu(d) undefined = Sqrt(d) above = Greater(x, far)
+      none = Compress(x, above) fixed = Identity(pair) y = Sin(x))";
+  const Verification found = Check(R"((float[8] x) => (float[8] zeros, float[8] undefined, float[M] none,
+      float[2] fixed, float[8] y) <float far = {1e4}, float[2] pair = {1, 2}>)",
+                                   body, body);
+  CHECK(found.status == kPassed);
+  std::vector<std::string> unvaried;
+  for (const UnvariedOutput& output : found.coverage.unvaried_outputs)
+    unvaried.push_back(output.name + " " + output.always);
+  CHECK(Join(unvaried, ", ") == "zeros 0, undefined NaN or infinite, none empty, fixed the same");
+  CHECK(found.notes.size() == 1);
+  CHECK(Check(kMatrix, "y = Sin(x)", "y = Sin(x)").notes.empty());
+}
+
+TEST_CASE("a result that works at one size only has failed") {
+  const std::string head = "(float[N,4] x) => (float[N,4] y) <int64[2] one_row = {1, 4}>";
+  CHECK(Check(head, "y = Sin(x)", "s = Sin(x) y = Reshape(s, one_row)").status == kFailed);
+  const Verification declared =
+      Verify(ModelOf("(float[N] x) => (float[N] y) { y = Neg(x) }"),
+             ModelOf("(float[5] x) => (float[5] y) { y = Neg(x) }"), {.memory_budget = kAmple});
+  CHECK(declared.notes.at(0).ends_with("leaves open: x[5]"));
+}
+
+TEST_CASE("advice names only the flags that can help") {
+  const std::string body = "i = Cast<to = 7>(x) j = Abs(i) k = Add(j, far) y = Gather(far, k)";
+  const auto advice = [&](const std::string& shape, const std::string& text, int64_t budget = kAmple) {
+    const std::string head = StrCat("(float[", shape, "] x) => (int64[A] y) <int64[1] far = {9}>");
+    const std::string reason = Check(head, text, text + " unused = Neg(x)", budget).reason;
+    return reason.substr(reason.rfind("; ") + 2);
+  };
+  CHECK(advice("N", body) == "--input-data or --test-shape can give it others");
+  CHECK(advice("3", body) == "--input-data can give it others");
+  CHECK(advice("N", body, 8) == "a larger --memory-budget would let it run");
 }
 
 TEST_CASE("interfaces must match") {

@@ -175,6 +175,8 @@ std::string Checks(const Report& report) {
     rows.push_back({std::string(NameOf(verification.status)), verification.reason});
   for (const InputSetRecord& set : verification.input_sets)
     rows.push_back({set.description, ShapesText(set.shapes)});
+  if (const std::string rewrites = CheckedRewritesText(verification.coverage); !rewrites.empty())
+    rows.push_back({"checked where they stand", rewrites});
   if (verification.max_relative_error)
     rows.push_back({"largest relative error", ErrorText(verification.max_relative_error)});
   for (const FailedOptimization& failure : report.failures)

@@ -1,0 +1,113 @@
+#include "verify/rounding_noise.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "graph/traversal.h"
+#include "support/error.h"
+#include "verify/data_flow.h"
+
+namespace graphweld {
+namespace {
+
+// Three samples measure the noise of many elements. A few elements need more: one that lies beside a tie
+// falls on its other side in every second sample.
+constexpr int kSamples = 3, kSamplesForFew = 12;
+constexpr int64_t kFewElements = 16;
+constexpr double kSizeMargin = 4, kCountMargin = 4;  // Two draws of the same noise differ by about this much.
+// A smaller constant may be a parameter, such as an exponent or a bound, which must stay exact.
+constexpr int64_t kSmallestWeight = 17;
+// An addend absorbs the last digits of what it is added to. A larger one than this does so on purpose.
+constexpr double kLargestAddend = 1024;
+
+// Counts, masks and their fill values are exact on purpose. From 2^17 on, too many floats are whole by
+// chance.
+bool IsExact(double value) {
+  const double size = std::abs(value);
+  return !(size < 1e30) || (size < 0x1p17 && static_cast<int32_t>(2 * size) == 2 * size);
+}
+
+Tensor Perturbed(const Tensor& tensor, bool is_addend, std::minstd_rand& random) {
+  const ElementType type = tensor.type();
+  if (!IsFloat(type)) return tensor;
+  const double step = type == ElementType::kBfloat16  ? 0x1p-7
+                      : type == ElementType::kFloat16 ? 0x1p-10
+                                                      : 0x1p-21;
+  const auto perturb = [&](double value) {
+    const bool stays = is_addend ? !(std::abs(value) <= kLargestAddend) : IsExact(value);
+    return stays ? value : value * (1 + step * (static_cast<double>(random()) * 0x1p-30 - 1));
+  };
+  Tensor result(type, tensor.dims());
+  if (type == ElementType::kFloat32) {
+    std::ranges::transform(tensor.values<float>(), result.mutable_values<float>().begin(), perturb);
+  } else {
+    for (int64_t i = 0; i < tensor.size(); ++i) result.SetDouble(i, perturb(tensor.DoubleAt(i)));
+  }
+  return result;
+}
+
+bool IsArithmetic(const Node& node) {
+  constexpr std::string_view kOperators[] = {"Add",  "Sub",           "Mul",  "Div",
+                                             "Conv", "ConvTranspose", "Gemm", "MatMul"};
+  return std::ranges::count(kOperators, node.op) > 0 || node.op.ends_with("Normalization");
+}
+
+void PerturbConstants(Model& model, std::minstd_rand& random) {
+  for (Value* weight : model.Constants()) {
+    if (weight->constant.size() >= kSmallestWeight)
+      weight->constant = Perturbed(weight->constant, /*is_addend=*/false, random);
+  }
+  DataFlow flow;
+  for (Node* node : AllNodes(model.graph())) {
+    if (!IsArithmetic(*node) || !node->output() || !flow.IsData(*node->output())) continue;
+    for (int i = 0; i < std::ssize(node->inputs); ++i) {
+      const Tensor constant = node->inputs[i] ? node->inputs[i]->constant : Tensor();
+      if (!IsFloat(constant.type()) || constant.size() >= kSmallestWeight) continue;
+      const bool is_addend = node->Is("Add") || node->Is("Sub");
+      Relink(*node, i, &model.NewConstant("", Perturbed(constant, is_addend, random)));
+    }
+  }
+}
+
+}  // namespace
+
+// The first sample moves the inputs alone, which needs no new plan. No outputs when the model refuses.
+std::vector<Datum> RoundingNoise::Sample(int number) {
+  std::seed_seq seeds{number};
+  std::minstd_rand random(seeds);
+  Inputs inputs = inputs_;
+  for (Datum& input : inputs) {
+    if (!exact_inputs_) input.tensor = Perturbed(input.tensor, /*is_addend=*/false, random);
+  }
+  try {
+    if (number == 0) return plan_.Run(inputs);
+    Model perturbed = model_.Clone();
+    PerturbConstants(perturbed, random);
+    return Plan(perturbed, inputs, plan_.options()).Run(inputs);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+bool RoundingNoise::Explains(int output, const Agreement& found, Tolerance tolerance) {
+  tolerance.factor = 1 / kSizeMargin;
+  std::vector<Excess> unexplained = found.excesses;
+  const int samples = found.differing <= kFewElements && found.same_layout ? kSamplesForFew : kSamples;
+  for (int sample = 0; sample < samples; ++sample) {
+    if (sample == std::ssize(samples_)) samples_.push_back(Sample(sample));
+    if (samples_[sample].empty()) continue;
+    const Agreement own = Compare(outputs_[output], samples_[sample][output], tolerance);
+    if (!own.same_layout) return true;
+    if (!found.same_layout) continue;
+    for (size_t group = 0; group < unexplained.size(); ++group) {
+      const Excess &noise = own.excesses[group], &difference = unexplained[group];
+      if (noise.worst >= difference.worst && kCountMargin * noise.count >= difference.count)
+        unexplained[group] = {};
+    }
+    if (std::ranges::none_of(unexplained, &Excess::count)) return true;
+  }
+  return false;
+}
+
+}  // namespace graphweld

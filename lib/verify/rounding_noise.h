@@ -1,0 +1,36 @@
+// How much a model's outputs move when its inputs and weights move by a few units in the last place. A
+// difference of that size is rounding, however large it is: an ArgMax near a tie, a chain of quantizers, a
+// sum that cancels.
+#pragma once
+
+#include <vector>
+
+#include "executor/plan.h"
+#include "verify/agreement.h"
+#include "verify/inputs.h"
+
+namespace graphweld {
+
+class RoundingNoise {
+ public:
+  // The model's `plan` gave `outputs` on `inputs`. All must outlive this. With `exact_inputs`, only the
+  // weights move.
+  RoundingNoise(const Model& model, Plan& plan, const Inputs& inputs, const std::vector<Datum>& outputs,
+                bool exact_inputs)
+      : model_(model), plan_(plan), inputs_(inputs), outputs_(outputs), exact_inputs_(exact_inputs) {}
+
+  // Whether the noise in this output is as large and as frequent as a difference found under `tolerance`.
+  bool Explains(int output, const Agreement& found, Tolerance tolerance);
+
+ private:
+  std::vector<Datum> Sample(int number);
+
+  const Model& model_;
+  Plan& plan_;
+  const Inputs& inputs_;
+  const std::vector<Datum>& outputs_;
+  bool exact_inputs_;
+  std::vector<std::vector<Datum>> samples_;  // Outputs of perturbed runs, made when first needed.
+};
+
+}  // namespace graphweld
