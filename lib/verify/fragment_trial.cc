@@ -80,13 +80,13 @@ Inputs Shrunk(const Fragment& fragment, Inputs operands) {
   return operands;
 }
 
-// The dimensions of free operands that depend on data, or are the length of a cache.
-std::vector<Expr> EmptiableDimensions(const Fragment& fragment) {
+// The dimensions of free operands that depend on data, and not on the `sizes` of the inputs.
+std::vector<Expr> EmptiableDimensions(const Fragment& fragment, const Bindings& sizes) {
   std::vector<Expr> dims;
   for (size_t i = 0; i < fragment.operands.size(); ++i) {
     if (!fragment.is_free[i]) continue;
     for (const Expr& dim : fragment.operands[i]->type.shape.value_or(Shape())) {
-      const bool is_variable = VariablesOf(dim) == std::vector{dim};
+      const bool is_variable = VariablesOf(dim) == std::vector{dim} && !sizes.contains(dim);
       if (is_variable && dim.Range().low == 0 && std::ranges::count(dims, dim) == 0) dims.push_back(dim);
     }
   }
@@ -197,7 +197,7 @@ LocalResult CompareOnReal(const Fragment& fragment, const Inputs& real, const Tr
 LocalResult CompareOnExtremes(const Fragment& fragment, const Inputs& real, const Bindings& sizes,
                               const TrialOptions& options, uint64_t seed, double& allowance) {
   if (allowance <= 0 || std::ranges::count(fragment.is_free, true) == 0) return {LocalResult::kAgrees};
-  const std::vector<Expr> emptiable = EmptiableDimensions(fragment);
+  const std::vector<Expr> emptiable = EmptiableDimensions(fragment, sizes);
   Inputs full = real;
   for (const Expr& dim : emptiable) {
     if (CountFree(fragment, full) == 0)

@@ -14,7 +14,7 @@ namespace {
 // Three samples measure the noise of many elements. A few elements need more: one that lies beside a tie
 // falls on its other side in every second sample.
 constexpr int kSamples = 3, kSamplesForFew = 12;
-constexpr int64_t kFewElements = 16;
+constexpr int64_t kFewElements = 16, kSmallOutput = 256;
 constexpr double kSizeMargin = 4, kCountMargin = 4;  // Two draws of the same noise differ by about this much.
 // A smaller constant may be a parameter, such as an exponent or a bound, which must stay exact.
 constexpr int64_t kSmallestWeight = 17;
@@ -31,8 +31,8 @@ bool IsExact(double value) {
 Tensor Perturbed(const Tensor& tensor, bool is_addend, std::minstd_rand& random) {
   const ElementType type = tensor.type();
   if (!IsFloat(type)) return tensor;
-  const double step = type == ElementType::kBfloat16  ? 0x1p-7
-                      : type == ElementType::kFloat16 ? 0x1p-10
+  const double step = type == ElementType::kBfloat16  ? 0x1p-6
+                      : type == ElementType::kFloat16 ? 0x1p-9
                                                       : 0x1p-21;
   const auto perturb = [&](double value) {
     const bool stays = is_addend ? !(std::abs(value) <= kLargestAddend) : IsExact(value);
@@ -93,7 +93,8 @@ std::vector<Datum> RoundingNoise::Sample(int number) {
 bool RoundingNoise::Explains(int output, const Agreement& found, Tolerance tolerance) {
   tolerance.factor = 1 / kSizeMargin;
   std::vector<Excess> unexplained = found.excesses;
-  const int samples = found.differing <= kFewElements && found.same_layout ? kSamplesForFew : kSamples;
+  const bool is_few = found.differing <= kFewElements || found.compared <= kSmallOutput;
+  const int samples = is_few && found.same_layout ? kSamplesForFew : kSamples;
   for (int sample = 0; sample < samples; ++sample) {
     if (sample == std::ssize(samples_)) samples_.push_back(Sample(sample));
     if (samples_[sample].empty()) continue;

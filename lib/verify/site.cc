@@ -101,24 +101,43 @@ std::vector<const Value*> OperandsOfSide(const Site& site, bool is_before) {
 
 bool CanJoin(const Node* node) { return node && node->Subgraphs().empty() && IsDeterministic(*node); }
 
-// An operand that only one side reads is most likely computed from the others. The deepest is taken apart
-// first, until both sides start from the same values.
-void TieOperands(Site& site, DataFlow& flow) {
+// Whether a few nodes lead from one of the `sources` to the value.
+bool FollowsFrom(const Value& value, const std::vector<const Value*>& sources) {
+  std::vector<const Value*> reached = {&value};
+  for (size_t i = 0; i < reached.size() && i < kMostTies; ++i) {
+    if (i > 0 && std::ranges::count(sources, reached[i]) > 0) return true;
+    if (!CanJoin(reached[i]->producer)) continue;
+    std::ranges::copy_if(reached[i]->producer->inputs, std::back_inserter(reached),
+                         [](const Value* input) { return input && !input->is_constant(); });
+  }
+  return false;
+}
+
+// An operand that only one side reads is most likely computed from the others, or they from it. The deepest
+// such is taken apart first, until both sides start from the same values. Returns whether they do, leaving
+// aside inputs that the second side has no more use for.
+bool TieOperands(Site& site, DataFlow& flow) {
   for (int step = 0; step < kMostTies; ++step) {
-    std::vector<const Value*> all = OperandsOfSide(site, true);
+    std::vector<const Value*> all = OperandsOfSide(site, true), one_sided;
+    const std::vector<const Value*> before = all;
     std::ranges::copy(OperandsOfSide(site, false), std::back_inserter(all));
     std::erase_if(all, [&](const Value* value) { return !flow.IsData(*value); });
+    std::ranges::copy_if(all, std::back_inserter(one_sided),
+                         [&](const Value* value) { return std::ranges::count(all, value) == 1; });
+    if (one_sided.empty()) return true;
     const Value* deepest = nullptr;
     for (const Value* value : all) {
-      if (std::ranges::count(all, value) > 1 || !CanJoin(value->producer)) continue;
-      if (!deepest || flow.DepthOf(*value) > flow.DepthOf(*deepest)) deepest = value;
+      const bool is_tied = std::ranges::count(one_sided, value) > 0 || FollowsFrom(*value, one_sided);
+      if (is_tied && (!deepest || flow.DepthOf(*value) > flow.DepthOf(*deepest))) deepest = value;
     }
-    const auto may_be_source = [&](const Value* value) {
-      return value != deepest && flow.DepthOf(*value) <= flow.DepthOf(*deepest);
-    };
-    if (!deepest || std::ranges::none_of(all, may_be_source)) return;
+    if (!deepest->producer || all.size() == 1) {
+      return std::ranges::all_of(one_sided,
+                                 [&](const Value* value) { return std::ranges::count(before, value); });
+    }
+    if (!CanJoin(deepest->producer)) return false;
     site.nodes.insert(deepest->producer);
   }
+  return false;
 }
 
 // Walks up from an operand for as long as nodes limit what it can hold. The results of layers, norms and
@@ -193,8 +212,12 @@ std::vector<const Value*> OperandsOf(const Site& site) {
   return operands;
 }
 
-void AddContext(Site& site, DataFlow& flow) {
-  TieOperands(site, flow);
+bool AddContext(Site& site, DataFlow& flow) {
+  const std::unordered_set<const Node*> own = site.nodes;
+  if (!TieOperands(site, flow)) {
+    site.nodes = own;
+    return false;
+  }
   const std::vector<const Value*> operands = OperandsOf(site);
   const auto is_data = [&](const Value* value) { return flow.IsData(*value); };
   const auto is_elementwise = [](const Node* node) { return HasTrait(*node, kElementwise); };
@@ -202,6 +225,7 @@ void AddContext(Site& site, DataFlow& flow) {
       std::ranges::none_of(operands, is_data) && std::ranges::all_of(site.nodes, is_elementwise);
   for (const Value* operand : operands)
     on_integers ? AddIntegerSources(site, *operand) : RangeContext(site, flow).Add(*operand);
+  return true;
 }
 
 }  // namespace graphweld

@@ -26,7 +26,7 @@ Site SiteOf(const Editor& editor, DataFlow& flow);
 std::vector<const Value*> OperandsOf(const Site& site);
 
 // Takes in the nodes that tie the operands to each other or limit their range, such as a shared mean or a
-// Relu. Afterwards the operands that are data may be given any values.
-void AddContext(Site& site, DataFlow& flow);
+// Relu. Returns whether the operands that are data may then be given any values.
+bool AddContext(Site& site, DataFlow& flow);
 
 }  // namespace graphweld

@@ -34,8 +34,8 @@ double BytesToRunOn(const Model& model, const Inputs& operands) {
 
 LocalResult SiteChecker::Check(Site& site, SiteEffort& effort) {
   if (site.claims.empty()) return {LocalResult::kAgrees};
-  const bool extremes = effort.extremes && site.nodes.size() <= kMostNodesForExtremes;
-  if (extremes) AddContext(site, flow_);
+  const bool extremes =
+      effort.extremes && site.nodes.size() <= kMostNodesForExtremes && AddContext(site, flow_);
   if (std::ranges::any_of(site.nodes, [](const Node* node) { return !node->Subgraphs().empty(); })) return {};
   const Fragment fragment = CutOut(model_, site, flow_);
   if (SameGraph(fragment.pair.expected.graph(), fragment.pair.actual.graph())) return {LocalResult::kAgrees};

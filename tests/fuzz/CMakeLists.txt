@@ -15,8 +15,10 @@ graphweld_group(random_graphs)
 add_dependencies(unit_tests random_graphs)
 add_test(NAME random_graphs COMMAND random_graphs check 0 ${graph_count})
 add_test(NAME damaged_graphs COMMAND random_graphs damage 0 ${graph_count})
+math(EXPR verified_count "${graph_count} / 3")
+add_test(NAME verified_graphs COMMAND random_graphs verify 0 ${verified_count})
 add_test(NAME regressions COMMAND random_graphs replay ${CMAKE_CURRENT_SOURCE_DIR}/regressions)
-set_tests_properties(random_graphs damaged_graphs regressions PROPERTIES LABELS unit)
+set_tests_properties(random_graphs damaged_graphs verified_graphs regressions PROPERTIES LABELS unit)
 
 # scripts/fuzz-parsers builds this with Clang.
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL parsers/fuzz_parsers.cc parsers/mutator.cc graphs/damage.cc)

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "formats/model_file.h"
+#include "fuzz/graphs/alarms.h"
 #include "fuzz/graphs/checks.h"
 #include "passes/rule_passes.h"
 #include "support/error.h"
@@ -77,6 +78,13 @@ int Check(uint64_t first, uint64_t count) {
   return faults > 0;
 }
 
+int CheckAlarms(uint64_t first, uint64_t count) {
+  const int alarms =
+      CountFaults(first, count, [](uint64_t seed) { return FindAlarm(GenerateGraph(seed), seed); });
+  Print(StrCat(count, " verified graphs, ", alarms, " alarms"));
+  return alarms > 0;
+}
+
 int Replay(const std::string& folder) {
   int faults = 0;
   for (const auto& file : std::filesystem::directory_iterator(folder)) {
@@ -97,6 +105,7 @@ int Main(const std::vector<std::string>& words) {
   if (words.size() == 3 && words[0] == "check") return Check(number(1), number(2));
   if (words.size() >= 3 && words[0] == "damage")
     return CheckDamaged(number(1), number(2), words.size() > 3 ? words[3] : "");
+  if (words.size() == 3 && words[0] == "verify") return CheckAlarms(number(1), number(2));
   if (words.size() == 2 && words[0] == "replay") return Replay(words[1]);
   if (words.size() == 2 && words[0] == "show") {
     const RandomGraph graph = Shrunk(GenerateGraph(number(1)), number(1));
@@ -111,7 +120,8 @@ int Main(const std::vector<std::string>& words) {
     return 0;
   }
   Print(
-      "usage: random_graphs check FIRST COUNT | damage FIRST COUNT [FILE] | replay FOLDER | show SEED | save "
+      "usage: random_graphs check FIRST COUNT | verify FIRST COUNT | damage FIRST COUNT [FILE] | replay "
+      "FOLDER | show SEED | save "
       "FIRST COUNT FOLDER");
   return 2;
 }
