@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "graph/traversal.h"
-#include "ops/nn/einsum.h"
 #include "ops/operator.h"
+#include "ops/shape_equations.h"
 #include "support/text.h"
 #include "symbolic/substitution.h"
 
@@ -19,52 +19,11 @@ struct SizeHash {
   size_t operator()(const Expr& size) const { return size.Hash(); }
 };
 
-constexpr int kMaxIndexNodes = 32;
-
-// Whether indices come from a Range by arithmetic and data movement.
-bool CountsPositions(const Value& indices, int& nodes_left) {
-  const Node* node = indices.producer;
-  if (!node || indices.type.elements || --nodes_left < 0) return false;
-  if (node->Is("Range")) return true;
-  return (HasTrait(*node, kElementwise) || HasTrait(*node, kMovement)) &&
-         std::ranges::any_of(
-             node->inputs, [&](const Value* input) { return input && CountsPositions(*input, nodes_left); });
-}
-
 // Sets of open sizes that nodes line up with each other, directly or through other sizes.
 class CombinedSizes {
  public:
   void Add(const Node& node) {
-    if (!node.is_standard() || !node.output() || node.inputs.size() < 2) return;
-    const Type& result = node.output()->type;
-    if (HasTrait(node, kElementwise) || node.Is("Expand")) {
-      for (const Value* input : node.inputs) {
-        if (input && (input == node.input(0) || !node.Is("Expand"))) JoinFromEnd(input->type, result, 0);
-      }
-    } else if (node.Is("MatMul")) {
-      const Type &a = node.input(0)->type, &b = node.input(1)->type;
-      JoinAxes(a, -1, b, b.rank() == 1 ? -1 : -2);
-      if (std::min(a.rank(), b.rank()) < 2) return;
-      JoinFromEnd(a, result, 2);
-      JoinFromEnd(b, result, 2);
-    } else if (node.Is("Concat")) {
-      const int64_t along = Op(node).FindInt("axis").value_or(0);
-      for (int axis = 0; axis < result.rank(); ++axis) {
-        if (axis == along || axis == along + result.rank()) continue;
-        for (const Value* input : node.inputs) JoinAxes(input->type, axis, result, axis);
-      }
-    } else if (node.Is("Gather") || node.Is("GatherND")) {
-      AddGather(node);
-    } else if (node.Is("Einsum") && result.shape) {
-      AddEinsum(node);
-    } else if (node.Is("Attention")) {
-      AddAttention(node);
-    } else if ((node.Is("LSTM") || node.Is("GRU") || node.Is("RNN")) && node.input(5)) {
-      const int batch = Op(node).FindInt("layout").value_or(0) == 0 ? 1 : 0;
-      for (const Value* state : {node.input(5), node.input(6)}) {
-        if (state) JoinAxes(node.input(0)->type, batch, state->type, batch);
-      }
-    }
+    for (const ShapeEquation& equation : ShapeEquationsOf(node)) Join(equation.left, equation.right);
   }
 
   // Each set, in the order in which the nodes were added.
@@ -75,57 +34,6 @@ class CombinedSizes {
   }
 
  private:
-  // Exporters line a mask up with the tokens by reading it at each token's position.
-  void AddGather(const Node& node) {
-    const Type &data = node.input(0)->type, &indices = node.input(1)->type;
-    int nodes_left = kMaxIndexNodes;
-    if (!data.shape || !indices.shape || !CountsPositions(*node.input(1), nodes_left)) return;
-    if (node.Is("Gather")) {
-      const int64_t axis = Op(node).FindInt("axis").value_or(0);
-      if (axis >= -data.rank() && axis < data.rank()) Join(data.dim(axis), Product(*indices.shape));
-    } else if (indices.rank() > 0 && Op(node).FindInt("batch_dims").value_or(0) == 0) {
-      const int64_t axes = std::clamp<int64_t>(indices.dim(-1).constant().value_or(0), 0, data.rank());
-      Join(Product(std::span(*data.shape).first(axes)),
-           Product(std::span(*indices.shape).first(indices.rank() - 1)));
-    }
-  }
-
-  void AddEinsum(const Node& node) {
-    std::vector<int> ranks;
-    for (const Value* input : node.inputs) ranks.push_back(input->type.rank());
-    if (std::ranges::min(ranks) < 0) return;
-    const EinsumLabels labels = ParseEinsum(Op(node).String("equation"), ranks);
-    std::map<int, Expr> sizes;
-    for (size_t i = 0; i < ranks.size(); ++i) {
-      for (int axis = 0; axis < ranks[i]; ++axis) {
-        const Expr& size = node.inputs[i]->type.dim(axis);
-        if (!size.is_constant()) Join(sizes.try_emplace(labels.inputs[i][axis], size).first->second, size);
-      }
-    }
-  }
-
-  // Every operand has the batch first and the positions last but one, but for the mask, which broadcasts.
-  void AddAttention(const Node& node) {
-    const auto type = [&](int index) { return node.input(index) ? node.input(index)->type : Type(); };
-    for (const int index : {1, 2, 4, 5}) JoinAxes(type(0), 0, type(index), 0);
-    JoinAxes(type(1), -2, type(2), -2);
-    JoinAxes(type(4), -2, type(5), -2);
-    const Type mask = type(3), keys = type(1), past = type(4);
-    JoinAxes(mask, -4, type(0), 0);
-    JoinAxes(mask, -2, type(0), -2);
-    if (mask.rank() >= 1 && keys.rank() >= 2)
-      Join(mask.dim(-1), keys.dim(-2) + (past.rank() >= 2 ? past.dim(-2) : 0));
-  }
-
-  void JoinFromEnd(const Type& a, const Type& b, int skipped) {
-    for (int back = skipped + 1; back <= std::min(a.rank(), b.rank()); ++back)
-      Join(a.dim(-back), b.dim(-back));
-  }
-
-  void JoinAxes(const Type& a, int i, const Type& b, int j) {
-    if (i >= -a.rank() && i < a.rank() && j >= -b.rank() && j < b.rank()) Join(a.dim(i), b.dim(j));
-  }
-
   void Join(const Expr& a, const Expr& b) {
     if (a.is_constant() || b.is_constant() || a == b) return;
     const int first = Root(IndexOf(a)), second = Root(IndexOf(b));

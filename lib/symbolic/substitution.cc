@@ -57,6 +57,14 @@ Expr Substituted(const Expr& expression, const std::function<Expr(const Expr&)>&
   return sum;
 }
 
+std::optional<int64_t> ValueOf(const Expr& expression, const Bindings& bindings) {
+  const auto size_of = [&](const Expr& variable) {
+    const auto bound = bindings.find(variable);
+    return bound == bindings.end() ? variable : Expr(bound->second);
+  };
+  return Substituted(expression, size_of).constant();
+}
+
 bool IsSumOrProduct(const Expr& expression) {
   if (expression.is_constant()) return false;
   const std::vector<Summand> terms = Polynomial::TermsOf(expression);

@@ -161,7 +161,8 @@ class ExtremesTrial {
       const Tensor& layout = operands[i].tensor;
       operands[i] = FillPattern(pattern, layout.type(), layout.dims(), ++seed_, is_half_, thresholds_);
     }
-    const TrialResult result = trial_.Run(operands, /*exact=*/pattern.kind == ValuePattern::kTies);
+    const TrialResult result =
+        trial_.Run(operands, pattern.kind == ValuePattern::kTies ? InputKind::kExact : InputKind::kOrdinary);
     if (result.differing.empty() || (pattern.kind != ValuePattern::kNan &&
                                      LeavesItsRange(fragment_.pair.expected, operands, options_.plan))) {
       return {LocalResult::kAgrees};

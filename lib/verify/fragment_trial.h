@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "symbolic/evaluation.h"
+#include "symbolic/substitution.h"
 #include "verify/fragment.h"
 #include "verify/trial.h"
 

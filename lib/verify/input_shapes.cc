@@ -15,7 +15,7 @@
 #include "ops/op.h"
 #include "support/error.h"
 #include "verify/inputs.h"
-#include "verify/shape_equations.h"
+#include "verify/shape_solver.h"
 
 namespace graphweld {
 namespace {
@@ -124,9 +124,9 @@ class ShapeSearch {
     std::vector<Slot>& slots = slots_[input.name];
     for (size_t axis = 0; axis < dims.size(); ++axis) {
       slots.push_back({dims[axis]});
-      if (input.declared.rank() != std::ssize(dims)) continue;
+      if (input.type.rank() != std::ssize(dims)) continue;
       if (!input.type.dim(axis).is_constant()) given_.try_emplace(input.type.dim(axis), dims[axis]);
-      const std::string symbol = input.declared.dim(axis).symbol();
+      const std::string symbol = input.type.dim(axis).symbol();
       if (!symbol.empty()) symbols_.try_emplace(symbol, slots.back());
     }
   }

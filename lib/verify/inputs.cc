@@ -95,11 +95,12 @@ class Filler {
     }
   }
 
-  // Rows padded at the end, or with holes. None is all zeros: attention over nothing has no agreed result.
+  // Rows padded at the end, or with holes.
   void FillMask(Tensor& tensor) {
     const int64_t width = tensor.rank() > 0 ? tensor.dims().back() : 1;
     const bool holes = recipe_.filling != Filling::kNormal;
     for (int64_t start = 0; start < tensor.size(); start += width) {
+      if (recipe_.masks_a_row && start + width == tensor.size()) break;
       const int64_t length = start == 0 || holes ? width : Between(width / 2 + 1, width);
       for (int64_t i = 0; i < length; ++i) tensor.SetInt(start + i, i == 0 || !holes || Between(0, 1) == 1);
     }

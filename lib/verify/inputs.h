@@ -44,6 +44,7 @@ struct InputRecipe {
   // Varies the draw, and steps switches through the values that the graph compares them with.
   int round = 0;
   bool override_defaults = false;
+  bool masks_a_row = false;  // The last row of each mask is all zeros.
 };
 
 // Throws kUsage when a shape in the request does not fit its input's declaration.

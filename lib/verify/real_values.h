@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "executor/plan.h"
-#include "symbolic/evaluation.h"
+#include "symbolic/substitution.h"
 #include "verify/excerpt.h"
 #include "verify/inputs.h"
 

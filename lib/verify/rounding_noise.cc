@@ -81,10 +81,10 @@ std::vector<Datum> RoundingNoise::Sample(int number) {
     if (!exact_inputs_) input.tensor = Perturbed(input.tensor, /*is_addend=*/false, random);
   }
   try {
-    if (number == 0) return plan_.Run(inputs);
+    if (number == 0) return session_.Run(inputs);
     Model perturbed = model_.Clone();
     PerturbConstants(perturbed, random);
-    return Plan(perturbed, inputs, plan_.options()).Run(inputs);
+    return Plan(perturbed, inputs, session_.options()).Run(inputs);
   } catch (const Error&) {
     return {};
   }

@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "executor/plan.h"
+#include "executor/session.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
 
@@ -13,11 +13,11 @@ namespace graphweld {
 
 class RoundingNoise {
  public:
-  // The model's `plan` gave `outputs` on `inputs`. All must outlive this. With `exact_inputs`, only the
+  // The model's `session` gave `outputs` on `inputs`. All must outlive this. With `exact_inputs`, only the
   // weights move.
-  RoundingNoise(const Model& model, Plan& plan, const Inputs& inputs, const std::vector<Datum>& outputs,
+  RoundingNoise(const Model& model, Session& session, const Inputs& inputs, const std::vector<Datum>& outputs,
                 bool exact_inputs)
-      : model_(model), plan_(plan), inputs_(inputs), outputs_(outputs), exact_inputs_(exact_inputs) {}
+      : model_(model), session_(session), inputs_(inputs), outputs_(outputs), exact_inputs_(exact_inputs) {}
 
   // Whether the noise in this output is as large and as frequent as a difference found under `tolerance`.
   bool Explains(int output, const Agreement& found, Tolerance tolerance);
@@ -26,7 +26,7 @@ class RoundingNoise {
   std::vector<Datum> Sample(int number);
 
   const Model& model_;
-  Plan& plan_;
+  Session& session_;
   const Inputs& inputs_;
   const std::vector<Datum>& outputs_;
   bool exact_inputs_;

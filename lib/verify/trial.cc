@@ -21,6 +21,13 @@ int64_t CountElements(const Datum& datum) {
   return count;
 }
 
+// Of both models.
+double WorkOf(const PlanStatistics& plan, const std::vector<Datum>& outputs) {
+  double work = plan.flops + kFlopsPerByte * plan.estimated_memory_bytes();
+  for (const Datum& output : outputs) work += kFlopsPerElement * CountElements(output);
+  return 2 * work;
+}
+
 }  // namespace
 
 Obstacle::Obstacle(const Error& error)
@@ -42,19 +49,17 @@ void TrialResult::Add(const TrialResult& other) {
 }
 
 Trial::Trial(const ModelPair& pair, TrialOptions options)
-    : pair_(pair), options_(std::move(options)), precisions_(OutputPrecisions(pair.expected)) {}
+    : pair_(pair),
+      options_(std::move(options)),
+      precisions_(OutputPrecisions(pair.expected)),
+      expected_(pair.expected, options_.plan, {.plans = 1}),
+      actual_(pair.actual, options_.plan, {.plans = 1}) {}
 
-TrialResult Trial::Run(const Inputs& inputs, bool exact) {
-  std::vector<Dims> shapes;
-  for (const Datum& input : inputs) shapes.push_back(input ? input.tensor.dims() : Dims{-1});
-  if (shapes != planned_shapes_) {
-    planned_shapes_ = std::move(shapes);
-    expected_plan_.reset();
-    actual_plan_.reset();
-  }
+TrialResult Trial::Run(const Inputs& inputs, InputKind kind) {
   try {
-    if (!expected_plan_) expected_plan_.emplace(pair_.expected, inputs, options_.plan);
-    expected_outputs_ = expected_plan_->Run(inputs);
+    Plan& plan = expected_.PlanFor(inputs);
+    expected_outputs_ = plan.Run(inputs);
+    work_ = WorkOf(plan.statistics(), expected_outputs_);
   } catch (const Error& error) {
     return {.not_run = Obstacle(error)};
   }
@@ -63,8 +68,8 @@ TrialResult Trial::Run(const Inputs& inputs, bool exact) {
   try {
     PlanOptions options = options_.plan;
     options.level = options_.actual_level;
-    if (!actual_plan_) actual_plan_.emplace(pair_.actual, inputs, options);
-    outputs = actual_plan_->Run(inputs);
+    // The fusions that are on trial are those of a plan for fixed shapes, as it is timed.
+    outputs = options.level == 0 ? actual_.Run(inputs) : Plan(pair_.actual, inputs, options).Run(inputs);
   } catch (const Error& error) {
     if (error.kind() == ErrorKind::kUnsupported || names.empty())
       return {.not_run =
@@ -73,14 +78,16 @@ TrialResult Trial::Run(const Inputs& inputs, bool exact) {
     for (int i = 0; i < std::ssize(names); ++i) result.differing.push_back(i);
     return result;
   }
-  return Judge(inputs, outputs, exact);
+  return Judge(inputs, outputs, kind);
 }
 
-TrialResult Trial::Judge(const Inputs& inputs, const std::vector<Datum>& outputs, bool exact) {
+TrialResult Trial::Judge(const Inputs& inputs, const std::vector<Datum>& outputs, InputKind kind) {
+  const bool exact = kind == InputKind::kExact;
   TrialResult result;
-  RoundingNoise noise(pair_.expected, *expected_plan_, inputs, expected_outputs_, exact);
+  RoundingNoise noise(pair_.expected, expected_, inputs, expected_outputs_, exact);
   for (int i = 0; i < std::ssize(outputs); ++i) {
     Tolerance tolerance = options_.tolerance;
+    tolerance.ignores_nans |= kind == InputKind::kDegenerate;
     tolerance.precision = precisions_[i];
     tolerance.by_group = !exact && !tolerance.is_users();
     Agreement found = Compare(expected_outputs_[i], outputs[i], tolerance);
@@ -100,14 +107,6 @@ TrialResult Trial::Judge(const Inputs& inputs, const std::vector<Datum>& outputs
                                             .finite_elements = found.compared});
   }
   return result;
-}
-
-double Trial::WorkOfRun() const {
-  if (!expected_plan_) return 0;
-  const PlanStatistics plan = expected_plan_->statistics();
-  double work = plan.flops;
-  for (const Datum& output : expected_outputs_) work += kFlopsPerElement * CountElements(output);
-  return 2 * (work + kFlopsPerByte * plan.estimated_memory_bytes());
 }
 
 std::optional<Mismatch> Trial::FirstDifference(const Inputs& inputs, int output) const {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "executor/plan.h"
+#include "executor/session.h"
 #include "support/error.h"
 #include "verify/agreement.h"
 #include "verify/inputs.h"
@@ -48,28 +48,35 @@ struct TrialResult {
   void Add(const TrialResult& other);
 };
 
+enum class InputKind {
+  kOrdinary,
+  // Chosen to be exact, as ties are, so being near one excuses no difference. Nothing then measures what
+  // cancels among them, and errors are held against each output's largest element.
+  kExact,
+  kDegenerate,  // Where the expected model gives NaN, there is no right answer.
+};
+
 class Trial {
  public:
   // Further outputs of the expected model are computed and not compared. The pair must outlive the trial.
   Trial(const ModelPair& pair, TrialOptions options);
 
-  // Inputs that are chosen to be `exact`, such as ties, excuse no difference by being near one. Nothing then
-  // measures what cancels among them, so errors are held against each output's largest element.
-  TrialResult Run(const Inputs& inputs, bool exact = false);
+  TrialResult Run(const Inputs& inputs, InputKind kind = InputKind::kOrdinary);
   const std::vector<Datum>& expected_outputs() const { return expected_outputs_; }
-  double WorkOfRun() const;  // A rough cost of the last one, in floating-point operations.
+  // A rough cost of the last run, in floating-point operations.
+  double WorkOfRun() const { return work_; }
 
   // The earliest tensor that both models name and that differs all the way to this output.
   std::optional<Mismatch> FirstDifference(const Inputs& inputs, int output) const;
 
  private:
-  TrialResult Judge(const Inputs& inputs, const std::vector<Datum>& outputs, bool exact);
+  TrialResult Judge(const Inputs& inputs, const std::vector<Datum>& outputs, InputKind kind);
 
   const ModelPair& pair_;
   TrialOptions options_;
   std::vector<ElementType> precisions_;  // By output.
-  std::vector<Dims> planned_shapes_;
-  std::optional<Plan> expected_plan_, actual_plan_;
+  Session expected_, actual_;
+  double work_ = 0;
   std::vector<Datum> expected_outputs_;
 };
 

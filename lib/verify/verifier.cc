@@ -7,6 +7,7 @@
 #include "ops/interpreter.h"
 #include "ops/op.h"
 #include "support/error.h"
+#include "verify/input_use.h"
 #include "verify/memory.h"
 #include "verify/output_watch.h"
 #include "verify/paired_tensors.h"
@@ -30,6 +31,7 @@ constexpr InputSet kInputSets[] = {
     {"large values", {Sizing::kDistinct, Filling::kWide, 3}},
     {"smallest sizes, positive values", {Sizing::kSmallest, Filling::kPositive, 5}},
     {"other values for inputs with defaults", {Sizing::kDistinct, Filling::kNormal, 6, true}},
+    {"a row that is all masked", {.sizing = Sizing::kDistinct, .round = 7, .masks_a_row = true}},
 };
 constexpr int kFixedSets = std::ssize(kInputSets);
 constexpr int kMostSets = kFixedSets + 10;  // The rest are tried while a branch has not been taken.
@@ -121,10 +123,13 @@ class Verifier {
     const bool has_defaults = std::ranges::any_of(pair_.expected.graph().inputs, [](const Value* input) {
       return input->default_value && !input->uses.empty();
     });
+    const bool has_masks = std::ranges::any_of(pair_.expected.graph().inputs, [](const Value* input) {
+      return input->type.rank() >= 2 && FindUse(*input).is_mask;
+    });
     for (int index = options_.only_set.value_or(0); index < kMostSets; ++index) {
       const InputSet set = InputSetAt(index);
       if (!options_.only_set && index >= kFixedSets && branches_.Untaken().empty()) break;
-      if (set.recipe.override_defaults && !has_defaults) continue;
+      if ((set.recipe.override_defaults && !has_defaults) || (set.recipe.masks_a_row && !has_masks)) continue;
       if (options_.on_progress) options_.on_progress(index, std::max(kFixedSets, index + 1));
       if (!TrySet(index, set)) return std::move(found_);
       // Only smaller sizes can help a model that ran into a limit, and each such run takes seconds.
@@ -213,15 +218,16 @@ class Verifier {
     const bool fits = BytesToRun(shaped_->expected) + BytesToRun(shaped_->actual) <=
                       static_cast<double>(options_.memory_budget);
     if (fits && opaque_.empty() && std::ranges::all_of(pair_.expected.graph().inputs, CanGenerate))
-      return CompareWhole(GenerateInputs(pair_.expected, request, recipe));
+      return CompareWhole(GenerateInputs(pair_.expected, request, recipe),
+                          recipe.masks_a_row ? InputKind::kDegenerate : InputKind::kOrdinary);
     UseMethod(fits ? "regions" : "rewrites");
     return ComparePiecewise(*shaped_, opaque_, request.data,
                             {options_.trial, recipe, request.seed, options_.memory_budget, !fits});
   }
 
-  TrialResult CompareWhole(const Inputs& inputs) {
+  TrialResult CompareWhole(const Inputs& inputs, InputKind kind) {
     UseMethod("whole model");
-    TrialResult result = trial_.Run(inputs);
+    TrialResult result = trial_.Run(inputs, kind);
     if (result.not_run) return result;
     outputs_.See(trial_.expected_outputs());
     branches_.Note(trial_.expected_outputs());

@@ -38,6 +38,15 @@ TEST_CASE("each input set catches a fault that the others miss") {
   }
 }
 
+TEST_CASE("a row that is all masked is tried") {
+  const std::string head =
+      "(float[N,M] x, int64[N,M] mask) => (float[N,M] y) <float low = {-3e38}, float zero = {0}>";
+  const std::string weights = "seen = Cast<to = 9>(mask) scores = Where(seen, x, low) p = Softmax(scores)";
+  const Verification found = Check(head, weights + " y = Identity(p)", weights + " y = Where(seen, p, zero)");
+  REQUIRE(found.status == kFailed);
+  CHECK(found.input_sets.back().description == "a row that is all masked");
+}
+
 TEST_CASE("an input's default is not taken for a constant") {
   const std::string head = "(float[2] x, float[2] w = {1, 1}) => (float[2] y)";
   CHECK(Check(head, "y = Mul(x, w)", "y = Identity(x)").status == kFailed);
