@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "executor/partition.h"
+#include "executor/prepare/partition.h"
 #include "verify/input_use.h"
 
 namespace graphweld {

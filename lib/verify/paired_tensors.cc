@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "executor/partition.h"
+#include "executor/prepare/partition.h"
 #include "graph/traversal.h"
 #include "ops/inference.h"
 #include "rewrite/builder.h"
