@@ -4,7 +4,7 @@
 #include "commands.h"
 #include "kernels/target.h"
 #include "parser.h"
-#include "passes/pass.h"
+#include "passes/pipeline/pass.h"
 #include "report/terminal.h"
 #include "support/error.h"
 

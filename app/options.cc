@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "familiar_options.h"
-#include "passes/interface.h"
+#include "passes/convert/interface.h"
 #include "support/error.h"
 
 namespace graphweld {

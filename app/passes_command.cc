@@ -3,7 +3,7 @@
 
 #include "commands.h"
 #include "options.h"
-#include "passes/rule_passes.h"
+#include "passes/rules/rule_passes.h"
 #include "report/terminal.h"
 #include "support/text.h"
 

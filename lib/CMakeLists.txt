@@ -31,7 +31,7 @@ add_custom_command(OUTPUT embedded_rules.inc DEPENDS ${rule_files}
           -P ${PROJECT_SOURCE_DIR}/scripts/cmake/EmbedRules.cmake)
 add_custom_target(embedded_rules DEPENDS embedded_rules.inc)
 add_dependencies(graphweld_passes embedded_rules)
-set_source_files_properties(passes/rule_book.cc PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+set_source_files_properties(passes/rules/rule_sets.cc PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 
 graphweld_library(executor graphweld_passes graphweld_kernels)
 

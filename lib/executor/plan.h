@@ -14,7 +14,7 @@
 
 #include "graph/graph.h"
 #include "kernels/target.h"
-#include "ops/datum.h"
+#include "ops/reference/datum.h"
 
 namespace graphweld {
 

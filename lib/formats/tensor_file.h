@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "ops/datum.h"
+#include "ops/reference/datum.h"
 #include "support/file_transaction.h"
 
 namespace graphweld {

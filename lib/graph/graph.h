@@ -2,6 +2,7 @@
 // Loaders build it with the Model's methods; after that every change goes through an Editor.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -21,8 +22,9 @@ namespace graphweld {
 
 struct Graph;
 struct Node;
+struct ResolvedOperator;
 
-// The default-domain opsets that graphweld understands. Nodes of any other are opaque.
+// The opsets of the default domain that graphweld has definitions for.
 inline constexpr int kFirstOpset = 7;
 inline constexpr int kLastOpset = 27;
 
@@ -88,14 +90,28 @@ struct Value {
   Node* ProducedBy(std::string_view op) const;
 };
 
-// What every pass reads of every node comes first, and shares two cache lines.
+// Where a node keeps what its domain, name and opset resolve to. The IR knows no operators, so ops/ fills
+// this in when it first sees the node, which threads that share a model may do at the same time.
+struct ResolutionSlot {
+  ResolutionSlot() = default;
+  ResolutionSlot(const ResolutionSlot& other) noexcept : resolved(other.resolved.load()) {}
+  ResolutionSlot& operator=(const ResolutionSlot& other) noexcept {
+    if (this != &other) resolved = other.resolved.load();
+    return *this;
+  }
+
+  mutable std::atomic<const ResolvedOperator*> resolved = nullptr;
+};
+
+// The fields that every pass reads come first, so that they share cache lines.
 struct Node {
   int id = 0;
   bool alive = true;
-  std::string op, domain;  // The default domain is "".
+  std::string op, domain;  // Fixed when the node is made. The default domain is "".
   // The version of its domain that gives the node its meaning. The model's, except in the executor's private
   // copies and in function bodies.
   int opset = 0;
+  ResolutionSlot resolution;
   std::vector<Value*> inputs, outputs;  // Null where an optional one is left out.
   std::vector<Attribute> attributes;
   std::string name;
@@ -103,13 +119,15 @@ struct Node {
   Graph* graph = nullptr;
   std::vector<int> absorbed;  // Ids of the nodes that were fused into this one. See Model::OriginsOf.
 
-  // This default-domain operator, at an opset that graphweld understands.
+  // Whether this is that operator of the ONNX standard, and not one of the same name in another domain.
   bool Is(std::string_view standard_op) const { return op == standard_op && is_standard(); }
+  // Whether `op` names an operator of the ONNX standard, so that it may be compared with such names. Whether
+  // graphweld knows what a node computes is IsUnderstood, in ops/schema/definition.h.
   bool is_standard() const { return domain.empty() && opset >= kFirstOpset && opset <= kLastOpset; }
   bool is_sink() const;
   Value* input(size_t index) const { return index < inputs.size() ? inputs[index] : nullptr; }
   Value* output(size_t index = 0) const { return index < outputs.size() ? outputs[index] : nullptr; }
-  // As stored. To read operators' attributes with their defaults, use Op in ops/op.h.
+  // As stored. To read operators' attributes with their defaults, use Op in ops/schema/op.h.
   const AttributeValue* FindAttribute(std::string_view attribute) const;
   std::vector<Graph*> Subgraphs() const;
   std::string Label() const;  // For messages and reports: its name, or else its operator and first output.

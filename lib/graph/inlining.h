@@ -1,4 +1,5 @@
-// Replacing a node by the graph that it runs. Passes, which must check the result, use passes/inlining.h.
+// Replacing a node by the graph that it runs. Passes, which must check the result, use
+// passes/cleanup/inline_functions.h.
 #pragma once
 
 #include <span>

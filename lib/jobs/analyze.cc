@@ -6,10 +6,10 @@
 #include <span>
 #include <utility>
 
-#include "passes/rule_book.h"
+#include "passes/rules/rule_sets.h"
 #include "report/rewrites.h"
 #include "report/roofline.h"
-#include "rewrite/fusion_engine.h"
+#include "rewrite/fusion/fusion_engine.h"
 #include "support/error.h"
 
 namespace graphweld {
@@ -31,12 +31,12 @@ bool Runs(std::span<const PipelineStep> steps, const std::string& name) {
       steps, [&](const PipelineStep& step) { return step.name == name || Runs(step.group, name); });
 }
 
-std::vector<const Rule*> RulesNamed(std::span<const RuleChapter> chapters, const std::string& name) {
+std::vector<const Rule*> RulesNamed(std::span<const RuleSet> rule_sets, const std::string& name) {
   std::vector<const Rule*> rules;
   std::vector<std::string> names;
-  for (const RuleChapter& chapter : chapters) {
-    for (const Rule& rule : chapter.rules) {
-      if (rule.name == name || chapter.pass == name) rules.push_back(&rule);
+  for (const RuleSet& rule_set : rule_sets) {
+    for (const Rule& rule : rule_set.rules) {
+      if (rule.name == name || rule_set.pass == name) rules.push_back(&rule);
       names.push_back(rule.name);
     }
   }
@@ -83,11 +83,11 @@ void Explain(FusionEngine& engine, const Model& model, const Rule& rule, const P
 
 Report Analyze(const AnalyzeSettings& settings) {
   const Pipeline pipeline = MakePipeline(settings.pipeline);
-  std::vector<RuleChapter> chapters = {ParseUserRules(pipeline.options)};
-  chapters.insert(chapters.end(), BuiltInRules().begin(), BuiltInRules().end());
+  std::vector<RuleSet> rule_sets = {ParseUserRules(pipeline.options)};
+  rule_sets.insert(rule_sets.end(), BuiltInRules().begin(), BuiltInRules().end());
   std::vector<const Rule*> explained;
   for (const std::string& name : settings.explained) {
-    for (const Rule* rule : RulesNamed(chapters, name)) explained.push_back(rule);
+    for (const Rule* rule : RulesNamed(rule_sets, name)) explained.push_back(rule);
   }
 
   Model model = LoadWithInterface(settings.model, InterfaceFor(settings.interface, pipeline));
@@ -107,10 +107,10 @@ Report Analyze(const AnalyzeSettings& settings) {
 
   Rewriter rewriter(model, pipeline.limits);
   FusionEngine engine(rewriter);
-  for (const RuleChapter& chapter : chapters) {
+  for (const RuleSet& rule_set : rule_sets) {
     const bool runs =
-        Runs(pipeline.steps, chapter.pass) && !pipeline.limits.skipped_names.contains(chapter.pass);
-    for (const Rule& rule : chapter.rules) {
+        Runs(pipeline.steps, rule_set.pass) && !pipeline.limits.skipped_names.contains(rule_set.pass);
+    for (const Rule& rule : rule_set.rules) {
       if (runs || Runs(pipeline.steps, rule.name)) engine.add_pattern(rule);
     }
   }

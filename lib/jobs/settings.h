@@ -9,7 +9,7 @@
 
 #include "graph/graph.h"
 #include "kernels/target.h"
-#include "passes/pipeline.h"
+#include "passes/pipeline/pipeline.h"
 #include "verify/verifier.h"
 
 namespace graphweld {

@@ -10,7 +10,7 @@ namespace graphweld {
 class ModelMessage;
 
 // By id, the type that ONNX's inference gives a value, where it may differ from the true one. It has no shape
-// where that cannot be foreseen. See ops/onnx_view.h.
+// where that cannot be foreseen. See ops/infer/onnx_disagreements.h.
 using OnnxView = std::unordered_map<int, Type>;
 
 // Nodes are sorted, and names are unique across scopes. The model's interface keeps its names, and so does

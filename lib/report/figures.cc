@@ -5,10 +5,10 @@
 
 #include "graph/saved_types.h"
 #include "graph/traversal.h"
-#include "ops/folding.h"
-#include "ops/inference.h"
-#include "ops/operator.h"
-#include "passes/pipeline.h"
+#include "ops/reference/folding.h"
+#include "ops/infer/inference.h"
+#include "ops/schema/definition.h"
+#include "passes/pipeline/pipeline.h"
 #include "report/work.h"
 #include "support/integers.h"
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "graph/traversal.h"
-#include "ops/interpreter.h"
+#include "ops/reference/interpreter.h"
 #include "report/document.h"
 #include "report/terminal.h"
 #include "support/text.h"

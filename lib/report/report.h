@@ -12,7 +12,7 @@
 #include "executor/profile.h"
 #include "executor/timing.h"
 #include "kernels/target.h"
-#include "passes/pipeline.h"
+#include "passes/pipeline/pipeline.h"
 #include "report/figures.h"
 #include "verify/inputs.h"
 #include "verify/verdict.h"

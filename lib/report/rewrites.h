@@ -2,7 +2,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "passes/pipeline.h"
+#include "passes/pipeline/pipeline.h"
 #include "report/report.h"
 
 namespace graphweld {

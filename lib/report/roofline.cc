@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "graph/traversal.h"
-#include "ops/operator.h"
+#include "ops/schema/definition.h"
 #include "report/work.h"
 
 namespace graphweld {

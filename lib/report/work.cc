@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/operator.h"
+#include "ops/schema/definition.h"
 
 namespace graphweld {
 namespace {

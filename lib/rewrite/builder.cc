@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "graph/traversal.h"
-#include "ops/inference.h"
-#include "ops/interpreter.h"
-#include "ops/op.h"
-#include "ops/schema.h"
+#include "ops/infer/inference.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/op.h"
+#include "ops/schema/schema.h"
 #include "rewrite/runtime_support.h"
 #include "support/error.h"
 

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "graph/traversal.h"
-#include "ops/disputes.h"
-#include "ops/inference.h"
-#include "ops/operator.h"
-#include "ops/schema.h"
+#include "ops/schema/runtime_dependence.h"
+#include "ops/infer/inference.h"
+#include "ops/schema/definition.h"
+#include "ops/schema/schema.h"
 #include "support/error.h"
 
 namespace graphweld {
@@ -34,14 +34,14 @@ bool TouchesDisputedNode(const Model& model, const Node& anchor, const Change& c
   const auto feeds_disputed = [](const Value* value) {
     if (!value || value->is_constant() || value->uses.size() > kMaxRevisitedReaders) return false;
     return std::ranges::any_of(value->uses,
-                               [](const Use& use) { return use.index == 0 && IsDisputed(*use.node); });
+                               [](const Use& use) { return use.index == 0 && IsRuntimeDependent(*use.node); });
   };
   const auto is_disputed = [&](const Node* node) {
-    return IsDisputed(*node) || std::ranges::any_of(node->inputs, feeds_disputed);
+    return IsRuntimeDependent(*node) || std::ranges::any_of(node->inputs, feeds_disputed);
   };
-  if (IsDisputed(anchor) || std::ranges::any_of(change.added, is_disputed)) return true;
+  if (IsRuntimeDependent(anchor) || std::ranges::any_of(change.added, is_disputed)) return true;
   const Node* before = anchor.input(0) ? anchor.input(0)->producer : nullptr;
-  return before && IsDisputed(*before) && before->input(0)->uses.back().node != before &&
+  return before && IsRuntimeDependent(*before) && before->input(0)->uses.back().node != before &&
          std::ranges::count(change.modified, before->input(0)->uses.back().node) > 0;
 }
 

@@ -22,7 +22,7 @@ enum class Exactness {
 
 // One committed rewrite.
 struct Rewrite {
-  std::string name;                // Of the rule or pass.
+  std::string name;                // The rule's or the pass's.
   std::string site;                // The name and the anchor's label: the same in a replay.
   std::vector<int> erased, added;  // Node ids.
 };
@@ -69,7 +69,7 @@ class Rewriter {
  private:
   struct NodeState {
     int generation = 0;  // How many rewrites in a row, each on the products of the last, led to the node.
-    int maker = -1;      // The last of them, in the log.
+    int maker = -1;      // The index in the log of the rewrite that made the node.
     bool stale = false;  // An input's type has changed since the node was inferred.
     bool queued = false;
   };
@@ -85,7 +85,7 @@ class Rewriter {
   RewriteLimits limits_;
   std::vector<Rewrite> log_;
   std::set<std::string> runaways_;
-  std::map<std::string, int64_t> counts_;  // Of rewrites, by name.
+  std::map<std::string, int64_t> counts_;  // How often each rule or pass has fired.
   int64_t count_limit_;
   std::vector<NodeState> states_;  // By node id.
   bool any_stale_ = false;

@@ -1,5 +1,5 @@
 // What the schemas allow but ONNX Runtime's CPU kernels do not. A written model must run where the original
-// did, so the Builder asks here about each node that it makes for one.
+// did, so the Builder asks here about each node that it makes for a portable model.
 #pragma once
 
 #include <string>

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "ops/datum.h"
+#include "ops/reference/datum.h"
 
 namespace graphweld {
 

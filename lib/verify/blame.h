@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "passes/pipeline.h"
+#include "passes/pipeline/pipeline.h"
 #include "verify/verifier.h"
 
 namespace graphweld {

@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "graph/traversal.h"
-#include "ops/operator.h"
+#include "ops/schema/definition.h"
 #include "support/text.h"
 
 namespace graphweld {

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "graph/traversal.h"
-#include "ops/inference.h"
-#include "ops/operator.h"
+#include "ops/infer/inference.h"
+#include "ops/schema/definition.h"
 #include "support/error.h"
 #include "verify/extremes.h"
 

@@ -11,8 +11,8 @@
 
 #include "graph/saved_types.h"
 #include "graph/traversal.h"
-#include "ops/inference.h"
-#include "ops/op.h"
+#include "ops/infer/inference.h"
+#include "ops/schema/op.h"
 #include "support/error.h"
 #include "verify/inputs.h"
 #include "verify/shape_solver.h"

@@ -5,7 +5,7 @@
 #include <set>
 #include <string_view>
 
-#include "ops/operator.h"
+#include "ops/schema/definition.h"
 
 namespace graphweld {
 namespace {

@@ -8,11 +8,11 @@
 #include <unordered_set>
 
 #include "graph/traversal.h"
-#include "ops/inference.h"
-#include "ops/interpreter.h"
-#include "ops/operator.h"
-#include "passes/interface.h"
-#include "passes/pipeline.h"
+#include "ops/infer/inference.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/definition.h"
+#include "passes/convert/interface.h"
+#include "passes/pipeline/pipeline.h"
 #include "support/error.h"
 
 namespace graphweld {

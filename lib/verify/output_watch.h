@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/datum.h"
+#include "ops/reference/datum.h"
 #include "verify/verdict.h"
 
 namespace graphweld {

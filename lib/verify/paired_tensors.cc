@@ -9,7 +9,7 @@
 
 #include "executor/prepare/partition.h"
 #include "graph/traversal.h"
-#include "ops/inference.h"
+#include "ops/infer/inference.h"
 #include "rewrite/builder.h"
 #include "verify/site_checker.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/interpreter.h"
+#include "ops/reference/interpreter.h"
 #include "support/error.h"
 #include "verify/extremes.h"
 #include "verify/memory.h"

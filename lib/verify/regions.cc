@@ -6,10 +6,10 @@
 
 #include "graph/editor.h"
 #include "graph/traversal.h"
-#include "ops/inference.h"
-#include "ops/interpreter.h"
-#include "ops/op.h"
-#include "passes/interface.h"
+#include "ops/infer/inference.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/op.h"
+#include "passes/convert/interface.h"
 #include "support/error.h"
 #include "verify/memory.h"
 

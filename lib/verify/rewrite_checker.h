@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "passes/pipeline.h"
+#include "passes/pipeline/pipeline.h"
 #include "verify/site_checker.h"
 
 namespace graphweld {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "ops/shape_equations.h"
+#include "ops/infer/shape_equations.h"
 #include "symbolic/substitution.h"
 
 namespace graphweld {

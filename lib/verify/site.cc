@@ -4,7 +4,7 @@
 #include <limits>
 #include <unordered_map>
 
-#include "ops/operator.h"
+#include "ops/schema/definition.h"
 
 namespace graphweld {
 namespace {

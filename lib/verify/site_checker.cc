@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "ops/interpreter.h"
-#include "ops/operator.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/definition.h"
 #include "support/error.h"
 #include "verify/memory.h"
 

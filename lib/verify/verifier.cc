@@ -4,8 +4,8 @@
 #include <set>
 
 #include "graph/traversal.h"
-#include "ops/interpreter.h"
-#include "ops/op.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/op.h"
 #include "support/error.h"
 #include "verify/input_use.h"
 #include "verify/memory.h"

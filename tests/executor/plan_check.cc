@@ -9,8 +9,8 @@
 #include "executor/session.h"
 #include "formats/model_file.h"
 #include "graph/editor.h"
-#include "ops/inference.h"
-#include "ops/interpreter.h"
+#include "ops/infer/inference.h"
+#include "ops/reference/interpreter.h"
 #include "support/integers.h"
 
 namespace graphweld {

@@ -3,7 +3,7 @@
 
 #include "executor/cases.h"
 #include "executor/profile.h"
-#include "ops/interpreter.h"
+#include "ops/reference/interpreter.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "executor/cases.h"
-#include "ops/interpreter.h"
+#include "ops/reference/interpreter.h"
 #include "support/error.h"
 
 namespace graphweld {

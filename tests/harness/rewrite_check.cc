@@ -10,8 +10,8 @@
 
 #include "formats/model_file.h"
 #include "graph/traversal.h"
-#include "ops/interpreter.h"
-#include "ops/schema.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/schema.h"
 #include "support/error.h"
 
 namespace graphweld {

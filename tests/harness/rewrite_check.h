@@ -4,7 +4,7 @@
 #include <string>
 
 #include "graph/graph.h"
-#include "passes/pipeline.h"
+#include "passes/pipeline/pipeline.h"
 
 namespace graphweld {
 

@@ -8,9 +8,9 @@
 #include <vector>
 
 #include "formats/model_file.h"
-#include "ops/inference.h"
+#include "ops/infer/inference.h"
 #include "rewrite/builder.h"
-#include "rewrite/lexer.h"
+#include "rewrite/language/lexer.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -25,7 +25,7 @@
 
 #include "harness/rewrite_check.h"
 #include "harness/sketch.h"
-#include "passes/rule_passes.h"
+#include "passes/rules/rule_passes.h"
 #include "support/error.h"
 
 namespace graphweld {

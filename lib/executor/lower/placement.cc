@@ -1,7 +1,7 @@
 #include "executor/lower/placement.h"
 
 #include "executor/lower/lowering.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 
 namespace graphweld {
 namespace {

@@ -8,8 +8,8 @@
 #include "executor/prepare/specialization.h"
 #include "executor/prepare/stored_weights.h"
 #include "executor/runtime/reference_step.h"
-#include "ops/interpreter.h"
-#include "ops/operator.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/definition.h"
 #include "support/integers.h"
 
 namespace graphweld {

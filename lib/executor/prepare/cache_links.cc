@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "ops/op.h"
+#include "ops/schema/op.h"
 
 namespace graphweld {
 namespace {

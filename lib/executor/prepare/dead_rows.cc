@@ -7,8 +7,8 @@
 
 #include "executor/lower/lowering.h"
 #include "graph/traversal.h"
-#include "ops/operator.h"
-#include "ops/parameters.h"
+#include "ops/schema/definition.h"
+#include "ops/schema/parameters.h"
 #include "rewrite/rewriter.h"
 #include "support/integers.h"
 

@@ -7,7 +7,7 @@
 #include "executor/lower/lowering.h"
 #include "graph/traversal.h"
 #include "ops/nn/window.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 #include "rewrite/rewriter.h"
 
 namespace graphweld {

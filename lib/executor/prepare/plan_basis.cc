@@ -5,7 +5,7 @@
 
 #include "executor/prepare/specialization.h"
 #include "graph/traversal.h"
-#include "ops/operator.h"
+#include "ops/schema/definition.h"
 
 namespace graphweld {
 namespace {

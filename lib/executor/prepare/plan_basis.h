@@ -8,7 +8,7 @@
 
 #include "executor/memory/weight_cache.h"
 #include "graph/graph.h"
-#include "ops/datum.h"
+#include "ops/reference/datum.h"
 
 namespace graphweld {
 

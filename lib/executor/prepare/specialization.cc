@@ -9,11 +9,11 @@
 #include "graph/editor.h"
 #include "graph/inlining.h"
 #include "graph/traversal.h"
-#include "ops/folding.h"
-#include "ops/inference.h"
-#include "ops/interpreter.h"
-#include "ops/operator.h"
-#include "passes/pipeline.h"
+#include "ops/infer/inference.h"
+#include "ops/reference/folding.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/definition.h"
+#include "passes/pipeline/pipeline.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/op.h"
+#include "ops/schema/op.h"
 
 namespace graphweld {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "ops/interpreter.h"
+#include "ops/reference/interpreter.h"
 #include "support/error.h"
 
 namespace graphweld {

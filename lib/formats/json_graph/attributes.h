@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "formats/json_graph/fields.h"
-#include "ops/schema.h"
+#include "ops/schema/schema.h"
 
 namespace graphweld::json_graph {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "graph/traversal.h"
-#include "ops/copy.h"
+#include "ops/reference/copy.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -4,11 +4,11 @@
 #include <optional>
 #include <span>
 
-#include "ops/operator.h"
+#include "ops/schema/definition.h"
 
 namespace graphweld {
 
-// A subgraph attribute that must be there.
+// The subgraph in this attribute, which the node must have.
 Graph& BodyOf(const Op& op, std::string_view attribute);
 
 // What holds for a value that has one of two types.
@@ -18,7 +18,7 @@ Type EitherType(const Type& a, const Type& b);
 // and zero for the others.
 Tensor Stacked(std::span<const Tensor> parts, int64_t axis, const Type& each);
 
-// Of one run; empty when that of a node is unknown.
+// The floating-point operations of one run of the graph; empty when some node's count is unknown.
 std::optional<double> GraphFlops(const Graph& graph);
 
 }  // namespace graphweld

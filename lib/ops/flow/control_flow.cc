@@ -3,10 +3,10 @@
 #include <limits>
 #include <utility>
 
-#include "ops/copy.h"
-#include "ops/families.h"
 #include "ops/flow/bodies.h"
 #include "ops/flow/loop_limits.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 #include "symbolic/unknowns.h"
 

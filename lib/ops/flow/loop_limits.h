@@ -6,12 +6,13 @@
 
 namespace graphweld {
 
-// Of one outermost Loop or Scan, together with those of the loops in it.
+// The most iterations of one outermost Loop or Scan, counting those of the loops in it.
 inline constexpr int64_t kMaxIterations = 1'000'000;
 
-// While one lives, a loop on this thread whose trip count does not keep it within kMaxIterations is given up
-// once it has taken this much CPU time. It is for runs on generated inputs, on which a sound model may well
-// loop for ever. Its first few hundred iterations are always run, so that a large decoder can finish.
+// While a LoopBudget lives, a loop on this thread whose trip count does not keep it within kMaxIterations is
+// given up once it has taken this much CPU time. It is for runs on generated inputs, on which a sound model
+// may well loop for ever. A loop's first few hundred iterations are always run, so that a large decoder can
+// finish.
 class LoopBudget {
  public:
   explicit LoopBudget(std::chrono::seconds cpu_time = std::chrono::seconds(3));

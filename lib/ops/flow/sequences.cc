@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/copy.h"
-#include "ops/elementwise.h"
-#include "ops/families.h"
 #include "ops/flow/bodies.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 #include "support/integers.h"
 

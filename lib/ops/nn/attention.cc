@@ -4,12 +4,12 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/copy.h"
-#include "ops/elementwise.h"
-#include "ops/families.h"
 #include "ops/nn/arithmetic.h"
 #include "ops/nn/layouts.h"
 #include "ops/nn/operands.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "ops/blocks.h"
-#include "ops/families.h"
 #include "ops/nn/arithmetic.h"
 #include "ops/nn/operands.h"
 #include "ops/nn/window.h"
+#include "ops/reference/blocks.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 #include "support/integers.h"
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "ops/operator.h"
+#include "ops/schema/definition.h"
 
 namespace graphweld {
 

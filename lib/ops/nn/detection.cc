@@ -5,9 +5,9 @@
 #include <limits>
 #include <string>
 
-#include "ops/families.h"
 #include "ops/nn/operands.h"
 #include "ops/nn/sampling.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 
 namespace graphweld {

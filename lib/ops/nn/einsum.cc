@@ -6,12 +6,12 @@
 #include <map>
 #include <string>
 
-#include "ops/blocks.h"
-#include "ops/broadcast.h"
-#include "ops/copy.h"
-#include "ops/families.h"
 #include "ops/nn/matrix.h"
 #include "ops/nn/operands.h"
+#include "ops/reference/blocks.h"
+#include "ops/reference/broadcast.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 #include "support/integers.h"
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/broadcast.h"
+#include "ops/reference/broadcast.h"
 #include "support/error.h"
 #include "support/integers.h"
 

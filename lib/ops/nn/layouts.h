@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "ops/op.h"
+#include "ops/schema/op.h"
 
 namespace graphweld {
 

@@ -1,5 +1,5 @@
 // The losses, which are evaluated through ONNX's function bodies.
-#include "ops/families.h"
+#include "ops/schema/families.h"
 
 namespace graphweld {
 namespace {

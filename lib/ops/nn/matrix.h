@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "ops/op.h"
+#include "ops/schema/op.h"
 #include "support/tensor.h"
 #include "symbolic/expr.h"
 
@@ -14,7 +14,7 @@ std::optional<Shape> MatMulShape(const std::optional<Shape>& a, const std::optio
 // For an integer `result` the sums wrap; otherwise they are in double.
 Tensor MatMul(const Tensor& a, const Tensor& b, ElementType result);
 
-// Of a node whose input 0 is the left operand.
+// The floating-point operations of a product whose input 0 is the left operand.
 std::optional<double> MatMulFlops(const Op& op);
 
 }  // namespace graphweld

@@ -5,12 +5,12 @@
 #include <tuple>
 #include <utility>
 
-#include "ops/broadcast.h"
-#include "ops/copy.h"
-#include "ops/elementwise.h"
-#include "ops/families.h"
 #include "ops/nn/arithmetic.h"
 #include "ops/nn/operands.h"
+#include "ops/reference/broadcast.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 #include "support/integers.h"
 

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <limits>
 
-#include "ops/broadcast.h"
-#include "ops/copy.h"
-#include "ops/families.h"
 #include "ops/nn/operands.h"
 #include "ops/nn/window.h"
+#include "ops/reference/broadcast.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 #include "support/integers.h"
 

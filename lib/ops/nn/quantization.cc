@@ -3,12 +3,12 @@
 #include <array>
 #include <cmath>
 
-#include "ops/blocks.h"
-#include "ops/copy.h"
-#include "ops/families.h"
 #include "ops/nn/convolution.h"
 #include "ops/nn/matrix.h"
 #include "ops/nn/operands.h"
+#include "ops/reference/blocks.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 #include "support/integers.h"
 

@@ -1,11 +1,11 @@
 // RNN, GRU and LSTM.
 #include <algorithm>
 
-#include "ops/copy.h"
-#include "ops/families.h"
 #include "ops/nn/arithmetic.h"
 #include "ops/nn/layouts.h"
 #include "ops/nn/operands.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 
 namespace graphweld {

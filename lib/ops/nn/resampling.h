@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "ops/op.h"
+#include "ops/schema/op.h"
 
 namespace graphweld {
 

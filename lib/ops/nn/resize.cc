@@ -4,11 +4,11 @@
 #include <numeric>
 #include <string>
 
-#include "ops/broadcast.h"
-#include "ops/copy.h"
-#include "ops/families.h"
 #include "ops/nn/operands.h"
 #include "ops/nn/resampling.h"
+#include "ops/reference/broadcast.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
 
 namespace graphweld {
 namespace {

@@ -5,14 +5,14 @@
 #include <cmath>
 #include <string>
 
-#include "ops/broadcast.h"
-#include "ops/copy.h"
-#include "ops/families.h"
+#include "ops/infer/tracking.h"
 #include "ops/nn/arithmetic.h"
 #include "ops/nn/convolution.h"
 #include "ops/nn/operands.h"
 #include "ops/nn/window.h"
-#include "ops/tracking.h"
+#include "ops/reference/broadcast.h"
+#include "ops/reference/copy.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 #include "support/integers.h"
 

@@ -4,10 +4,10 @@
 #include <complex>
 #include <numbers>
 
-#include "ops/broadcast.h"
-#include "ops/families.h"
 #include "ops/nn/arithmetic.h"
 #include "ops/nn/operands.h"
+#include "ops/reference/broadcast.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 
 namespace graphweld {

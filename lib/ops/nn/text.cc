@@ -3,8 +3,8 @@
 #include <map>
 #include <string>
 
-#include "ops/families.h"
 #include "ops/nn/arithmetic.h"
+#include "ops/schema/families.h"
 #include "support/error.h"
 
 namespace graphweld {

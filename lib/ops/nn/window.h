@@ -7,7 +7,7 @@
 #include <span>
 #include <vector>
 
-#include "ops/op.h"
+#include "ops/schema/op.h"
 
 namespace graphweld {
 

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "ops/parameters.h"
+#include "ops/schema/parameters.h"
 
 namespace graphweld {
 namespace {

@@ -4,7 +4,7 @@
 #include <numeric>
 #include <utility>
 
-#include "ops/parameters.h"
+#include "ops/schema/parameters.h"
 
 namespace graphweld {
 namespace {

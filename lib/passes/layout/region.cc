@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "ops/operator.h"
+#include "ops/schema/definition.h"
 #include "passes/layout/rearrangement.h"
 
 namespace graphweld {

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "passes/pass.h"
+#include "passes/pipeline/pass.h"
 
 namespace graphweld {
 

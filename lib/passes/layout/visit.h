@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "passes/pass.h"
+#include "passes/pipeline/pass.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -7,9 +7,9 @@
 #include <set>
 #include <utility>
 
-#include "ops/interpreter.h"
-#include "ops/operator.h"
-#include "ops/schema.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/definition.h"
+#include "ops/schema/schema.h"
 #include "proto/conversions.h"
 #include "proto/model_message.h"
 #include "support/error.h"

@@ -11,7 +11,7 @@
 
 #include "fuzz/graphs/random.h"
 #include "graph/graph.h"
-#include "ops/datum.h"
+#include "ops/reference/datum.h"
 
 namespace graphweld {
 class ModelMessage;

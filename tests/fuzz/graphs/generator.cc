@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "fuzz/graphs/motifs.h"
-#include "ops/inference.h"
+#include "ops/infer/inference.h"
 #include "proto/import.h"
 #include "proto/model_message.h"
 

@@ -15,7 +15,7 @@
 #include "formats/model_file.h"
 #include "fuzz/graphs/alarms.h"
 #include "fuzz/graphs/checks.h"
-#include "passes/rule_passes.h"
+#include "passes/rules/rule_passes.h"
 #include "support/error.h"
 
 namespace graphweld::fuzz {

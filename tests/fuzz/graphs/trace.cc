@@ -6,8 +6,8 @@
 
 #include "fuzz/graphs/random.h"
 #include "graph/traversal.h"
-#include "ops/interpreter.h"
-#include "ops/op.h"
+#include "ops/reference/interpreter.h"
+#include "ops/schema/op.h"
 #include "support/error.h"
 #include "verify/agreement.h"
 

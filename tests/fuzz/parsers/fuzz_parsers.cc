@@ -7,7 +7,7 @@
 
 #include "formats/model_file.h"
 #include "formats/numpy.h"
-#include "passes/pipeline.h"
+#include "passes/pipeline/pipeline.h"
 #include "support/error.h"
 #include "support/files.h"
 

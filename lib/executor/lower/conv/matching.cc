@@ -3,7 +3,7 @@
 
 #include "executor/lower/activations.h"
 #include "executor/lower/conv/convolution.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 #include "support/text.h"
 
 namespace graphweld {

@@ -4,7 +4,7 @@
 
 #include "executor/lower/conv/convolution.h"
 #include "executor/lower/conv/families.h"
-#include "ops/parameters.h"
+#include "ops/schema/parameters.h"
 #include "support/integers.h"
 
 namespace graphweld {

@@ -8,7 +8,7 @@
 
 #include "executor/lower/conv/convolution.h"
 #include "executor/lower/conv/families.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 #include "support/integers.h"
 #include "support/text.h"
 

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "executor/lower/activations.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 
 namespace graphweld {
 namespace {

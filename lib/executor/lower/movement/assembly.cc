@@ -4,7 +4,7 @@
 
 #include "executor/lower/movement/copy.h"
 #include "executor/lower/movement/families.h"
-#include "ops/parameters.h"
+#include "ops/schema/parameters.h"
 
 namespace graphweld {
 namespace {

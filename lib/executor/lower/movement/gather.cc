@@ -6,7 +6,7 @@
 
 #include "executor/lower/movement/copy.h"
 #include "executor/lower/movement/families.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -2,8 +2,8 @@
 #include <numeric>
 
 #include "executor/lower/movement/families.h"
-#include "ops/operator.h"
-#include "ops/parameters.h"
+#include "ops/schema/definition.h"
+#include "ops/schema/parameters.h"
 #include "support/error.h"
 
 namespace graphweld {

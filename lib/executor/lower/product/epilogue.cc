@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "executor/lower/activations.h"
-#include "ops/parameters.h"
+#include "ops/schema/parameters.h"
 #include "support/text.h"
 
 namespace graphweld {

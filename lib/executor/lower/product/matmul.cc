@@ -7,7 +7,7 @@
 #include "executor/lower/product/epilogue.h"
 #include "executor/lower/product/families.h"
 #include "executor/lower/product/product.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 
 namespace graphweld {
 namespace {

@@ -11,7 +11,7 @@
 #include "executor/lower/rows/families.h"
 #include "kernels/rows/elementwise.h"
 #include "kernels/rows/normalization.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 #include "support/integers.h"
 
 namespace graphweld {

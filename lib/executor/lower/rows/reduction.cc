@@ -6,7 +6,7 @@
 #include "executor/lower/layout.h"
 #include "executor/lower/rows/families.h"
 #include "kernels/rows/reduce.h"
-#include "ops/parameters.h"
+#include "ops/schema/parameters.h"
 
 namespace graphweld {
 namespace {

@@ -7,7 +7,7 @@
 #include "executor/lower/layout.h"
 #include "executor/lower/rows/families.h"
 #include "kernels/rows/normalization.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 #include "support/integers.h"
 
 namespace graphweld {

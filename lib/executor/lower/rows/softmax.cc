@@ -4,7 +4,7 @@
 #include "executor/lower/layout.h"
 #include "executor/lower/rows/families.h"
 #include "kernels/rows/normalization.h"
-#include "ops/op.h"
+#include "ops/schema/op.h"
 
 namespace graphweld {
 

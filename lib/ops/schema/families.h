@@ -1,0 +1,44 @@
+// The families of operators. Each is defined in the file of its name, and listed in ops/schema/table.cc.
+#pragma once
+
+#include <span>
+
+#include "ops/schema/definition.h"
+
+namespace graphweld {
+
+using OperatorFamily = std::span<const Operator>;
+
+// Operators on tensors of any meaning.
+OperatorFamily UnaryOperators();
+OperatorFamily BinaryOperators();
+OperatorFamily LogicOperators();
+OperatorFamily CastOperators();
+OperatorFamily ShapeOperators();
+OperatorFamily MovementOperators();
+OperatorFamily PaddingOperators();
+OperatorFamily IndexingOperators();
+OperatorFamily SelectionOperators();
+OperatorFamily ReductionOperators();
+OperatorFamily GeneratorOperators();
+OperatorFamily RandomOperators();
+
+// Operators of neural networks, control flow and the rest.
+OperatorFamily MatrixOperators();
+OperatorFamily EinsumOperators();
+OperatorFamily ConvolutionOperators();
+OperatorFamily PoolingOperators();
+OperatorFamily ResizeOperators();
+OperatorFamily NormalizationOperators();
+OperatorFamily AttentionOperators();
+OperatorFamily RecurrentOperators();
+OperatorFamily ControlFlowOperators();
+OperatorFamily SequenceOperators();
+OperatorFamily QuantizationOperators();
+OperatorFamily SignalOperators();
+OperatorFamily SamplingOperators();
+OperatorFamily DetectionOperators();
+OperatorFamily LossOperators();
+OperatorFamily TextOperators();
+
+}  // namespace graphweld
