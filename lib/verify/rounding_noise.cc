@@ -11,10 +11,12 @@
 namespace graphweld {
 namespace {
 
-// Three samples measure the noise of many elements. A few elements need more: one that lies beside a tie
-// falls on its other side in every second sample.
-constexpr int kSamples = 3, kSamplesForFew = 12;
-constexpr int64_t kFewElements = 16, kSmallOutput = 256;
+// A few samples measure the noise of many elements. Few elements need more, and so do many that share one
+// cause: an element beside a tie falls on its other side in every second sample, and a channel whose bias
+// cancels has one draw in each. So all are taken where they cost little.
+constexpr int kFewSamples = 3, kSamples = 12;
+constexpr int64_t kFewElements = 16;
+constexpr double kCheapFlops = 1e9, kCheapBytes = 16 << 20;
 constexpr double kSizeMargin = 4, kCountMargin = 4;  // Two draws of the same noise differ by about this much.
 // A smaller constant may be a parameter, such as an exponent or a bound, which must stay exact.
 constexpr int64_t kSmallestWeight = 17;
@@ -93,8 +95,10 @@ std::vector<Datum> RoundingNoise::Sample(int number) {
 bool RoundingNoise::Explains(int output, const Agreement& found, Tolerance tolerance) {
   tolerance.factor = 1 / kSizeMargin;
   std::vector<Excess> unexplained = found.excesses;
-  const bool is_few = found.differing <= kFewElements || found.compared <= kSmallOutput;
-  const int samples = is_few && found.same_layout ? kSamplesForFew : kSamples;
+  const PlanStatistics plan = session_.PlanFor(inputs_).statistics();
+  const bool is_cheap = plan.flops < kCheapFlops && plan.estimated_memory_bytes() < kCheapBytes;
+  const int samples =
+      is_cheap || (found.same_layout && found.differing <= kFewElements) ? kSamples : kFewSamples;
   for (int sample = 0; sample < samples; ++sample) {
     if (sample == std::ssize(samples_)) samples_.push_back(Sample(sample));
     if (samples_[sample].empty()) continue;

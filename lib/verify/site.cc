@@ -99,7 +99,18 @@ std::vector<const Value*> OperandsOfSide(const Site& site, bool is_before) {
   return operands;
 }
 
-bool CanJoin(const Node* node) { return node && node->Subgraphs().empty() && IsDeterministic(*node); }
+// Whether data decide a size of the node's results. The site's other operands could not follow such a size.
+bool DecidesSize(const Node& node) {
+  const auto has_unknown = [](const Value* value) {
+    return value && (!value->type.shape || std::ranges::any_of(*value->type.shape, &Expr::HasUnknown));
+  };
+  return node.Is("Compress") ||
+         (std::ranges::any_of(node.outputs, has_unknown) && std::ranges::none_of(node.inputs, has_unknown));
+}
+
+bool CanJoin(const Node* node) {
+  return node && node->Subgraphs().empty() && IsDeterministic(*node) && !DecidesSize(*node);
+}
 
 // Whether a few nodes lead from one of the `sources` to the value.
 bool FollowsFrom(const Value& value, const std::vector<const Value*>& sources) {
@@ -162,8 +173,7 @@ class RangeContext {
                                                "Div", "Transpose", "Slice", "Split"};
     const bool is_square = node->inputs.size() == 2 && node->inputs[0] == node->inputs[1];
     const bool converts_floats = node->Is("Cast") && node->input(0)->type.element == value.type.element;
-    const bool selects =
-        node->Is("Compress") || (node->op.starts_with("Gather") && flow_.IsData(*node->input(1)));
+    const bool selects = node->op.starts_with("Gather") && flow_.IsData(*node->input(1));
     if (HasTrait(*node, kView) || converts_floats || selects ||
         (std::ranges::count(kKeepRange, node->op) > 0 && !is_square)) {
       return std::ranges::any_of(node->inputs, [&](const Value* input) {

@@ -80,6 +80,12 @@ TEST_CASE("a rewrite may rely on what limits or ties its operands") {
   CHECK(is_kept("n = Neg(a) y2 = Exp(n) t = Abs(n)", "Abs(shared Neg(v))", "Abs(v)"));
 }
 
+TEST_CASE("addends that cancel in one channel raise no alarm") {
+  const Model model =
+      TestModel(SketchText("T[N,64,3] x", "t = Add(Add(x, [0.7,1.0,0.3]), [-0.69999,1.0,0.3]) y = Neg(t)"));
+  CHECK(WithRule(model, "Add(Add(v, const p), const q)", "Add(v, p + q)").left_out.empty());
+}
+
 TEST_CASE("an axis that data can empty is tried empty") {
   const Model model = TestModel(SketchText(
       "T[16] x", "kept = Compress(x, Greater(x, -1e30)) t = ReduceSum<keepdims = 0>(kept) y = Neg(t)"));

@@ -40,7 +40,7 @@ TEST_CASE("each input set catches a fault that the others miss") {
 
 TEST_CASE("a row that is all masked is tried") {
   const std::string head =
-      "(float[N,M] x, int64[N,M] mask) => (float[N,M] y) <float low = {-3e38}, float zero = {0}>";
+      "(float[N,4] x, int64[N,4] mask) => (float[N,4] y) <float low = {-3e38}, float zero = {0}>";
   const std::string weights = "seen = Cast<to = 9>(mask) scores = Where(seen, x, low) p = Softmax(scores)";
   const Verification found = Check(head, weights + " y = Identity(p)", weights + " y = Where(seen, p, zero)");
   REQUIRE(found.status == kFailed);
