@@ -5,8 +5,8 @@
 
 #include "graph/saved_types.h"
 #include "graph/traversal.h"
-#include "ops/reference/folding.h"
 #include "ops/infer/inference.h"
+#include "ops/reference/folding.h"
 #include "ops/schema/definition.h"
 #include "passes/pipeline/pipeline.h"
 #include "report/work.h"

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "graph/traversal.h"
-#include "ops/schema/runtime_dependence.h"
 #include "ops/infer/inference.h"
 #include "ops/schema/definition.h"
+#include "ops/schema/runtime_dependence.h"
 #include "ops/schema/schema.h"
 #include "support/error.h"
 
@@ -33,8 +33,8 @@ bool TouchesDisputedNode(const Model& model, const Node& anchor, const Change& c
   if (change.added.empty() && change.modified.empty()) return false;
   const auto feeds_disputed = [](const Value* value) {
     if (!value || value->is_constant() || value->uses.size() > kMaxRevisitedReaders) return false;
-    return std::ranges::any_of(value->uses,
-                               [](const Use& use) { return use.index == 0 && IsRuntimeDependent(*use.node); });
+    return std::ranges::any_of(
+        value->uses, [](const Use& use) { return use.index == 0 && IsRuntimeDependent(*use.node); });
   };
   const auto is_disputed = [&](const Node* node) {
     return IsRuntimeDependent(*node) || std::ranges::any_of(node->inputs, feeds_disputed);

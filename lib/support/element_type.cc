@@ -8,7 +8,7 @@
 namespace graphweld {
 namespace {
 
-enum class Family { kOther, kFloat, kSigned, kUnsigned, kBool };
+enum class Family { kOther, kFloat, kSigned, kUnsigned, kBool, kNarrowSigned, kNarrowUnsigned, kNarrowFloat };
 
 struct Description {
   std::string_view name;
@@ -35,16 +35,16 @@ constexpr Description kTypes[] = {
     {"complex64", 64},
     {"complex128", 128},
     {"bfloat16", 16, Family::kFloat},
-    {"float8e4m3fn", 8},
-    {"float8e4m3fnuz", 8},
-    {"float8e5m2", 8},
-    {"float8e5m2fnuz", 8},
-    {"uint4", 4},
-    {"int4", 4},
-    {"float4e2m1", 4},
-    {"float8e8m0", 8},
-    {"uint2", 2},
-    {"int2", 2},
+    {"float8e4m3fn", 8, Family::kNarrowFloat},
+    {"float8e4m3fnuz", 8, Family::kNarrowFloat},
+    {"float8e5m2", 8, Family::kNarrowFloat},
+    {"float8e5m2fnuz", 8, Family::kNarrowFloat},
+    {"uint4", 4, Family::kNarrowUnsigned},
+    {"int4", 4, Family::kNarrowSigned},
+    {"float4e2m1", 4, Family::kNarrowFloat},
+    {"float8e8m0", 8, Family::kNarrowFloat},
+    {"uint2", 2, Family::kNarrowUnsigned},
+    {"int2", 2, Family::kNarrowSigned},
 };
 
 const Description& Describe(ElementType type) {
@@ -83,7 +83,19 @@ int BitsOf(ElementType type) { return Describe(type).bits; }
 bool IsFloat(ElementType type) { return Describe(type).family == Family::kFloat; }
 bool IsUnsigned(ElementType type) { return Describe(type).family == Family::kUnsigned; }
 bool IsInteger(ElementType type) { return Describe(type).family == Family::kSigned || IsUnsigned(type); }
-bool IsPlain(ElementType type) { return Describe(type).family != Family::kOther; }
+bool IsPlain(ElementType type) { return IsFloat(type) || IsInteger(type) || type == ElementType::kBool; }
+bool IsNarrowFloat(ElementType type) { return Describe(type).family == Family::kNarrowFloat; }
+
+bool IsNarrowInteger(ElementType type) {
+  const Family family = Describe(type).family;
+  return family == Family::kNarrowSigned || family == Family::kNarrowUnsigned;
+}
+
+IntegerRange IntegerRangeOf(ElementType type) {
+  const int64_t count = int64_t{1} << BitsOf(type);
+  const bool is_unsigned = IsUnsigned(type) || Describe(type).family == Family::kNarrowUnsigned;
+  return is_unsigned ? IntegerRange{0, count - 1} : IntegerRange{-count / 2, count / 2 - 1};
+}
 
 float Float16ToFloat(uint16_t bits) {
   const uint32_t sign = uint32_t{bits & 0x8000u} << 16;

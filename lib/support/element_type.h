@@ -51,6 +51,17 @@ bool IsUnsigned(ElementType type);
 // A float, an integer or bool: the types that graphweld computes with. The rest pass through untouched.
 bool IsPlain(ElementType type);
 
+// Storage types, which only casts and quantization compute with. Those under 8 bits share bytes, the first
+// element in the lowest bits.
+bool IsNarrowInteger(ElementType type);  // 2 and 4 bits, signed or not
+bool IsNarrowFloat(ElementType type);    // The float8 types and float4
+
+// The least and greatest value of an integer type of up to 32 bits.
+struct IntegerRange {
+  int64_t lowest, highest;
+};
+IntegerRange IntegerRangeOf(ElementType type);
+
 // The bits of the 16-bit floats. Narrowing rounds once, to nearest even.
 float Float16ToFloat(uint16_t bits);
 float Bfloat16ToFloat(uint16_t bits);

@@ -38,8 +38,8 @@ class Tensor {
                      std::shared_ptr<const ByteSource> source);
   static Tensor Strings(Dims dims, std::vector<std::string> strings);
 
-  // Conversions for plain types. Floats round to nearest; to an integer they truncate and saturate, with
-  // NaN as 0. Integers wrap. Anything but zero is true.
+  // Conversions for plain and narrow types. Floats round to nearest; to an integer they truncate and
+  // saturate, with NaN as 0. Integers wrap. Anything but zero is true.
   static Tensor FromDoubles(ElementType type, Dims dims, std::span<const double> values);
   static Tensor FromInts(ElementType type, Dims dims, std::span<const int64_t> values);
   static Tensor Scalar(ElementType type, double value);

@@ -1,4 +1,5 @@
 // Tensor's conversions to and from double and int64_t.
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -84,9 +85,40 @@ void CheckRange(const Tensor& tensor, int64_t first, int64_t count) {
           " elements has no element ", first + count - 1);
 }
 
+// The bits of one element of 8 bits or fewer.
+unsigned CodeAt(const Tensor& tensor, int64_t index) {
+  const int bits = BitsOf(tensor.type());
+  return (std::to_integer<unsigned>(tensor.bytes()[index * bits / 8]) >> (index * bits % 8)) &
+         ((1u << bits) - 1);
+}
+
+void SetCode(Tensor& tensor, int64_t index, unsigned code) {
+  const int bits = BitsOf(tensor.type()), shift = static_cast<int>(index * bits % 8);
+  const unsigned mask = ((1u << bits) - 1) << shift;
+  std::byte& stored = tensor.mutable_bytes()[index * bits / 8];
+  stored = static_cast<std::byte>((std::to_integer<unsigned>(stored) & ~mask) | ((code << shift) & mask));
+}
+
+template <typename Wide>
+void ReadNarrowIntegers(const Tensor& tensor, int64_t first, std::span<Wide> values) {
+  const int64_t sign = -IntegerRangeOf(tensor.type()).lowest;
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = static_cast<Wide>((CodeAt(tensor, first + i) ^ sign) - sign);
+}
+
+template <typename Wide>
+void WriteNarrowIntegers(Tensor& tensor, int64_t first, std::span<const Wide> values) {
+  const auto [lowest, highest] = IntegerRangeOf(tensor.type());
+  for (size_t i = 0; i < values.size(); ++i) {
+    const auto value = Convert<int64_t>(values[i]);
+    SetCode(tensor, first + i, std::is_integral_v<Wide> ? value : std::clamp(value, lowest, highest));
+  }
+}
+
 template <typename Wide>
 void Read(const Tensor& tensor, int64_t first, std::span<Wide> values) {
   CheckRange(tensor, first, std::ssize(values));
+  if (IsNarrowInteger(tensor.type())) return ReadNarrowIntegers(tensor, first, values);
   WithStoredType(tensor.type(), [&]<typename Stored>(Stored element) {
     const std::byte* source = tensor.bytes().data() + first * sizeof(Stored);
     for (size_t i = 0; i < values.size(); ++i) {
@@ -99,6 +131,7 @@ void Read(const Tensor& tensor, int64_t first, std::span<Wide> values) {
 template <typename Wide>
 void Write(Tensor& tensor, int64_t first, std::span<const Wide> values) {
   CheckRange(tensor, first, std::ssize(values));
+  if (IsNarrowInteger(tensor.type())) return WriteNarrowIntegers(tensor, first, values);
   WithStoredType(tensor.type(), [&]<typename Stored>(Stored) {
     Stored* target = tensor.mutable_values<Stored>().data() + first;
     for (size_t i = 0; i < values.size(); ++i) target[i] = Convert<Stored>(values[i]);

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "passes/rules/rule_sets.h"
 #include "passes/rules/rule_passes.h"
+#include "passes/rules/rule_sets.h"
 #include "support/text.h"
 
 namespace graphweld {

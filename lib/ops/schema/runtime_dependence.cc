@@ -48,8 +48,12 @@ class Operands : public Op {
   std::span<const Datum> values_;
 };
 
-RuntimeDependence OverValues(bool disputed) { return disputed ? RuntimeDependence::kValues : RuntimeDependence::kNone; }
-RuntimeDependence OverShape(bool disputed) { return disputed ? RuntimeDependence::kShape : RuntimeDependence::kNone; }
+RuntimeDependence OverValues(bool disputed) {
+  return disputed ? RuntimeDependence::kValues : RuntimeDependence::kNone;
+}
+RuntimeDependence OverShape(bool disputed) {
+  return disputed ? RuntimeDependence::kShape : RuntimeDependence::kNone;
+}
 
 bool FitsInteger(double value, ElementType type) {
   const double end = std::ldexp(1.0, BitsOf(type) - (IsUnsigned(type) ? 0 : 1));
@@ -155,7 +159,8 @@ RuntimeDependence PadDispute(const Operands& op) {
   const std::optional<Dims> dims = op.String("mode") == "wrap" ? op.type().StaticDims() : std::nullopt;
   const Shape pads = dims ? PadsOf(op, op.type().rank()).value_or(Shape()) : Shape();
   for (size_t i = 0; i < pads.size(); ++i) {
-    if (ProvenLess(pads[i], 0) || ProvenLess((*dims)[i % dims->size()], pads[i])) return RuntimeDependence::kValues;
+    if (ProvenLess(pads[i], 0) || ProvenLess((*dims)[i % dims->size()], pads[i]))
+      return RuntimeDependence::kValues;
   }
   return RuntimeDependence::kNone;
 }
@@ -225,7 +230,8 @@ RuntimeDependence UnpoolDispute(const Operands& op) {
 
 RuntimeDependence ResizeDispute(const Operands& op) {
   const std::string policy = op.String("keep_aspect_ratio_policy");
-  if (!policy.empty() && policy != "stretch") return RuntimeDependence::kShape;  // It rounds in single precision.
+  if (!policy.empty() && policy != "stretch")
+    return RuntimeDependence::kShape;  // It rounds in single precision.
   if (op.String("mode") != "nearest" && (op.HasIntegers() || op.HoldsNonFinite()))
     return RuntimeDependence::kValues;
   if (op.String("coordinate_transformation_mode") == "tf_crop_and_resize") return RuntimeDependence::kValues;

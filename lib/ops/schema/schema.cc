@@ -8,8 +8,8 @@
 #include <mutex>
 #include <tuple>
 
-#include "ops/schema/onnx_registry.h"
 #include "ops/schema/definition.h"
+#include "ops/schema/onnx_registry.h"
 #include "proto/conversions.h"
 #include "support/error.h"
 
@@ -205,7 +205,8 @@ const Schema* FindSchema(std::string_view op, int opset, std::string_view domain
   if (const auto found = answers.find(std::tuple(opset, op, domain)); found != answers.end())
     return found->second;
   const Operator* own = FindOperator(op, opset, domain);
-  const Schema* schema = SharedSchema(own && own->declare ? DeclaredSchema(*own) : OnnxSchema(op, opset, domain));
+  const Schema* schema =
+      SharedSchema(own && own->declare ? DeclaredSchema(*own) : OnnxSchema(op, opset, domain));
   return answers[{opset, std::string(op), std::string(domain)}] = schema;
 }
 

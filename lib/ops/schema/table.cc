@@ -105,7 +105,8 @@ const Operator* FindOperator(std::string_view name, int opset, std::string_view 
   if (domain.empty() && (opset < kFirstOpset || opset > kLastOpset)) return nullptr;
   for (auto [row, end] = Operators().equal_range(name); row != end; ++row) {
     const Operator* entry = row->second;
-    if (entry->domain == domain && entry->first_version <= opset && opset <= entry->last_version) return entry;
+    if (entry->domain == domain && entry->first_version <= opset && opset <= entry->last_version)
+      return entry;
   }
   return nullptr;
 }
@@ -117,7 +118,8 @@ const ResolvedOperator& Resolve(const Node& node) {
   const Schema* schema = definition ? FindSchema(node.op, node.opset, node.domain) : nullptr;
   const std::lock_guard lock(mutex);
   const ResolvedOperator& resolved =
-      resolutions.try_emplace({definition, node.opset}, ResolvedOperator{node.opset, definition, schema}).first->second;
+      resolutions.try_emplace({definition, node.opset}, ResolvedOperator{node.opset, definition, schema})
+          .first->second;
   node.resolution.resolved.store(&resolved, std::memory_order_release);
   return resolved;
 }

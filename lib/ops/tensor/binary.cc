@@ -5,8 +5,8 @@
 
 #include "ops/reference/blocks.h"
 #include "ops/reference/broadcast.h"
-#include "ops/tensor/elementwise.h"
 #include "ops/schema/families.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 
 namespace graphweld {

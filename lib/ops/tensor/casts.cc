@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/infer/tracking.h"
 #include "ops/reference/blocks.h"
 #include "ops/reference/copy.h"
 #include "ops/schema/families.h"
-#include "ops/infer/tracking.h"
 #include "support/error.h"
 
 namespace graphweld {

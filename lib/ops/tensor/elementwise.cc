@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/infer/tracking.h"
 #include "ops/reference/blocks.h"
 #include "ops/reference/broadcast.h"
 #include "ops/reference/copy.h"
-#include "ops/infer/tracking.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <utility>
 
+#include "ops/infer/tracking.h"
 #include "ops/reference/copy.h"
-#include "ops/tensor/elementwise.h"
 #include "ops/schema/families.h"
 #include "ops/schema/parameters.h"
-#include "ops/infer/tracking.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 
 namespace graphweld {

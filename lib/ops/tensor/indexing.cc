@@ -3,12 +3,12 @@
 #include <string>
 #include <utility>
 
+#include "ops/infer/tracking.h"
 #include "ops/reference/broadcast.h"
 #include "ops/reference/copy.h"
-#include "ops/tensor/elementwise.h"
 #include "ops/schema/families.h"
 #include "ops/schema/parameters.h"
-#include "ops/infer/tracking.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 #include "support/integers.h"
 

@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/infer/tracking.h"
 #include "ops/reference/blocks.h"
 #include "ops/reference/broadcast.h"
-#include "ops/tensor/elementwise.h"
 #include "ops/schema/families.h"
-#include "ops/infer/tracking.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 
 namespace graphweld {

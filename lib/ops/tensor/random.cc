@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "ops/reference/copy.h"
-#include "ops/tensor/elementwise.h"
 #include "ops/schema/families.h"
 #include "ops/schema/parameters.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -2,12 +2,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/infer/tracking.h"
 #include "ops/reference/broadcast.h"
 #include "ops/reference/copy.h"
-#include "ops/tensor/elementwise.h"
 #include "ops/schema/families.h"
 #include "ops/schema/parameters.h"
-#include "ops/infer/tracking.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 
 namespace graphweld {

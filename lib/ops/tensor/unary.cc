@@ -3,10 +3,10 @@
 #include <numbers>
 #include <utility>
 
-#include "ops/reference/blocks.h"
-#include "ops/tensor/elementwise.h"
-#include "ops/schema/families.h"
 #include "ops/infer/tracking.h"
+#include "ops/reference/blocks.h"
+#include "ops/schema/families.h"
+#include "ops/tensor/elementwise.h"
 #include "support/error.h"
 
 namespace graphweld {

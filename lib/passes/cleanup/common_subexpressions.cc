@@ -38,7 +38,8 @@ uint64_t HashNode(const Node& node) {
   for (const Attribute* attribute : NonDefaultAttributes(node)) {
     const AttributeValue& value = attribute->value;
     if (const auto* number = std::get_if<int64_t>(&value)) hash = MixHash(hash, *number);
-    if (const auto* number = std::get_if<float>(&value)) hash = MixHash(hash, std::bit_cast<uint32_t>(*number));
+    if (const auto* number = std::get_if<float>(&value))
+      hash = MixHash(hash, std::bit_cast<uint32_t>(*number));
     if (const auto* tensor = std::get_if<Tensor>(&value)) hash = MixHash(hash, tensor->Hash());
     if (const auto* numbers = std::get_if<std::vector<int64_t>>(&value)) {
       for (int64_t number : *numbers) hash = MixHash(hash, number);

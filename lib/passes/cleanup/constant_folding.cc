@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "ops/schema/runtime_dependence.h"
 #include "ops/reference/folding.h"
 #include "ops/reference/interpreter.h"
 #include "ops/schema/definition.h"
+#include "ops/schema/runtime_dependence.h"
 #include "passes/pipeline/entry_points.h"
 #include "support/error.h"
 
@@ -131,7 +131,8 @@ class Folder {
         operands.emplace_back(input ? input->constant : Tensor());
       }
     }
-    if (context_.model().portable && IsRuntimeDependent(node, operands)) throw Refusal{"runtimes disagree on it"};
+    if (context_.model().portable && IsRuntimeDependent(node, operands))
+      throw Refusal{"runtimes disagree on it"};
     std::vector<Datum> results = EvaluateNode(context_.model(), node, operands);
     for (const Datum& operand : operands) {
       if (operand) operand.tensor.ReleasePages();

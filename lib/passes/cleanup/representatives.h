@@ -5,13 +5,14 @@
 #include <cstdint>
 #include <vector>
 
-
 namespace graphweld {
 
 // Keeps the passes linear when many things share a hash and are not equal, or not in scope.
 inline constexpr size_t kMaxCandidates = 64;
 
-inline uint64_t MixHash(uint64_t hash, uint64_t value) { return (std::rotl(hash, 23) ^ value) * 0x9e3779b97f4a7c15; }
+inline uint64_t MixHash(uint64_t hash, uint64_t value) {
+  return (std::rotl(hash, 23) ^ value) * 0x9e3779b97f4a7c15;
+}
 
 // The first of each kind seen so far, in one flat table: a node for each would cost more than the pass.
 template <typename T>

@@ -12,8 +12,8 @@
 #include "ops/schema/op.h"
 #include "ops/schema/schema.h"
 #include "passes/cleanup/inline_functions.h"
-#include "rewrite/builder.h"
 #include "proto/versions.h"
+#include "rewrite/builder.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "ops/nn/einsum.h"
-#include "ops/schema/op.h"
 #include "ops/schema/definition.h"
+#include "ops/schema/op.h"
 #include "passes/layout/rearrangement.h"
 #include "passes/layout/visit.h"
 #include "passes/pipeline/entry_points.h"

@@ -3,8 +3,8 @@
 #include <unordered_set>
 #include <utility>
 
-#include "ops/schema/op.h"
 #include "ops/schema/definition.h"
+#include "ops/schema/op.h"
 #include "passes/layout/pieces.h"
 #include "passes/layout/rearrangement.h"
 #include "passes/layout/visit.h"

@@ -2,9 +2,9 @@
 #include <vector>
 
 #include "ops/schema/op.h"
-#include "passes/shapes/contents.h"
 #include "passes/layout/visit.h"
 #include "passes/pipeline/entry_points.h"
+#include "passes/shapes/contents.h"
 
 namespace graphweld {
 namespace {

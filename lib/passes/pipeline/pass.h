@@ -25,7 +25,8 @@ struct PassOptions {
   // All folding together may grow the weights by this share, or by these bytes if that is more.
   double fold_growth = 0.03;
   int64_t fold_allowance_bytes = 1024;
-  // The least total growth allowed, so that a `fold_limit_bytes` chosen by the user is not undone by the total.
+  // The least total growth allowed, so that a `fold_limit_bytes` chosen by the user is not undone by the
+  // total.
   int64_t fold_total_bytes = 0;
   // The most iterations of a Loop that are unrolled.
   int64_t unroll_limit = 8;

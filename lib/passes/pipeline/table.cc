@@ -20,13 +20,11 @@ std::span<const Pass> AllPasses() {
        ShapeOperandsPass},
       {"counting_gathers", kExact, "Turns a Gather whose indices count through its operand into a view",
        CountingGathersPass},
-      {"broadcasts", kExact, "Drops an Expand or a fill where the reader broadcasts anyway",
-       BroadcastsPass},
+      {"broadcasts", kExact, "Drops an Expand or a fill where the reader broadcasts anyway", BroadcastsPass},
       {"duplicate_weights", kExact, "Merges equal constants", DuplicateWeightsPass},
       {"common_subexpressions", kExact, "Merges nodes that compute the same", CommonSubexpressionsPass},
       {"shared_shapes", kExact, "Merges shape tensors that have the same symbolic value", SharedShapesPass},
-      {"shape_tensors", kExact, "Rebuilds the remaining shape arithmetic in fewer nodes",
-       ShapeTensorsPass},
+      {"shape_tensors", kExact, "Rebuilds the remaining shape arithmetic in fewer nodes", ShapeTensorsPass},
 
       // Rules: the user's, composites, algebra, folding into weights.
       {"user_rules", kExact, "The rules given with --rules", UserRulesPass},
@@ -57,7 +55,8 @@ std::span<const Pass> AllPasses() {
       {"push_reshapes", kExact, "Moves Reshapes through other nodes until they cancel", PushReshapesPass},
       {"pointwise_convs", kRounding, "Turns a MatMul and its bias on a transposed image into a 1x1 Conv",
        PointwiseConvsPass},
-      {"push_transposes", kExact, "Moves Transposes through other nodes until they cancel", PushTransposesPass},
+      {"push_transposes", kExact, "Moves Transposes through other nodes until they cancel",
+       PushTransposesPass},
 
       // Last.
       {"sibling_matmuls", kRounding, "Merges products of one input into one product and a Split",

@@ -6,11 +6,11 @@
 #include <map>
 
 #include "ops/reference/broadcast.h"
-#include "ops/schema/op.h"
 #include "ops/schema/definition.h"
-#include "passes/shapes/contents.h"
+#include "ops/schema/op.h"
 #include "passes/layout/visit.h"
 #include "passes/pipeline/entry_points.h"
+#include "passes/shapes/contents.h"
 
 namespace graphweld {
 namespace {

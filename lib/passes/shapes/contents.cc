@@ -4,10 +4,10 @@
 #include <cstring>
 #include <string_view>
 
+#include "ops/infer/tracking.h"
 #include "ops/reference/broadcast.h"
 #include "ops/schema/op.h"
 #include "ops/schema/parameters.h"
-#include "ops/infer/tracking.h"
 #include "passes/layout/rearrangement.h"
 #include "support/error.h"
 

@@ -1,8 +1,8 @@
 // A Gather or GatherND whose indices count through its operand in order is a view. Exporters index masks so.
 #include "ops/schema/op.h"
-#include "passes/shapes/contents.h"
 #include "passes/layout/visit.h"
 #include "passes/pipeline/entry_points.h"
+#include "passes/shapes/contents.h"
 #include "passes/transformers/tracing.h"
 
 namespace graphweld {

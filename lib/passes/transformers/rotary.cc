@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "ops/schema/op.h"
 #include "ops/schema/definition.h"
+#include "ops/schema/op.h"
 #include "ops/schema/parameters.h"
 #include "passes/layout/pieces.h"
 #include "passes/rules/recognizers.h"

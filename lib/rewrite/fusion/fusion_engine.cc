@@ -5,8 +5,8 @@
 
 #include "graph/traversal.h"
 #include "ops/schema/schema.h"
-#include "rewrite/language/parser.h"
 #include "rewrite/fusion/replacement.h"
+#include "rewrite/language/parser.h"
 #include "support/error.h"
 
 namespace graphweld {

@@ -14,9 +14,9 @@
 #include <vector>
 
 #include "rewrite/fusion/matcher.h"
-#include "rewrite/rewriter.h"
 #include "rewrite/fusion/rounding_guard.h"
 #include "rewrite/language/rule.h"
+#include "rewrite/rewriter.h"
 
 namespace graphweld {
 

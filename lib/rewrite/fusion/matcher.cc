@@ -4,8 +4,8 @@
 #include <numeric>
 #include <utility>
 
-#include "ops/schema/op.h"
 #include "ops/schema/definition.h"
+#include "ops/schema/op.h"
 #include "ops/schema/schema.h"
 #include "support/error.h"
 

@@ -6,8 +6,8 @@
 
 #include "ops/schema/definition.h"
 #include "ops/schema/schema.h"
-#include "rewrite/language/functions.h"
 #include "rewrite/fusion/matcher.h"
+#include "rewrite/language/functions.h"
 
 namespace graphweld {
 namespace {
