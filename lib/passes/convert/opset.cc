@@ -1,6 +1,7 @@
 // Raises a model's opset. Most operators only gained types, or turned an attribute into an input, which the
 // Builder takes care of. Those that changed their meaning are here.
 #include "passes/convert/opset.h"
+#include "passes/pipeline/entry_points.h"
 
 #include <algorithm>
 #include <map>
@@ -260,8 +261,8 @@ void RaiseOpset(Model& model, int opset) {
   Rewriter rewriter(model);
   const PassOptions options;
   const std::string name = "opset";
-  InlineFunctions({rewriter, options, name});
-  if (!model.functions.empty()) DropUnusedImports({rewriter, options, name});
+  InlineFunctionsPass({rewriter, options, name});
+  if (!model.functions.empty()) UnusedImportsPass({rewriter, options, name});
   if (!model.functions.empty())
     Fail(ErrorKind::kUnsupported, "the function ", model.functions[0].name,
          " cannot be inlined, so the opset cannot be raised");
