@@ -15,9 +15,9 @@ import onnx
 import pytest
 from distributed import LocalCluster
 
-ENDLESS = """g (float[65536] x) => (float[65536] y) <int64 n = {9000000000000}, bool go = {1}> {
-  y = Loop(n, go, x) <body = b (int64 i, bool c, float[65536] v) => (bool d, float[65536] w) {
-    d = Identity(c) w = Sin(v) }> }"""
+# Several teraflops for each run, in little memory.
+PRODUCTS = " ".join(f"t{i + 1} = MatMul(t{i}, t0)" for i in range(300))
+SLOW = f"g (float[2000,2000] t0) => (float[2000,2000] t300) {{ {PRODUCTS} }}"
 NAMES = ["a.onnx", "sub/b.onnx", "sub/c.onnx"]
 
 
@@ -109,16 +109,16 @@ def test_weights_in_a_data_file_are_part_of_the_key(batch, tmp_path):
 
 
 def test_limits_end_one_model(batch, write_model):
-    write_model(ENDLESS, "models/endless.onnx")
+    write_model(SLOW, "models/slow.onnx")
     write_model("g (float[8000,8000] x) => (float[8000,8000] y) { y = Exp(x) }", "models/huge.onnx")
     entries = batch("--timeout", 3, "--memory-limit", "200MiB", "--memory-budget", "64GiB", "-j", 2, status=1)
-    assert entries["endless.onnx"]["status"] == "timed out"
+    assert entries["slow.onnx"]["status"] == "timed out"
     assert "memory" in entries["huge.onnx"]["report"]["verification"]["reason"]
     assert {entries[name]["status"] for name in NAMES} == {"done"}
 
 
 def test_a_crash_is_recorded(binary, models, write_model, read_report, tmp_path):
-    write_model(ENDLESS, "models/0.onnx")
+    write_model(SLOW, "models/0.onnx")
     process = subprocess.Popen([binary, "batch", models, "-o", tmp_path / "out", "--no-bench"])
     os.kill(wait_for(lambda: children(process.pid))[0], signal.SIGABRT)
     assert process.wait(60) == 1
@@ -127,12 +127,12 @@ def test_a_crash_is_recorded(binary, models, write_model, read_report, tmp_path)
 
 
 def test_a_killed_batch_leaves_no_process_and_resumes(batch, binary, models, write_model, tmp_path):
-    endless = write_model(ENDLESS, "models/z.onnx")
+    slow = write_model(SLOW, "models/z.onnx")
     process = subprocess.Popen([binary, "batch", models, "-o", tmp_path / "out", "--runs", "2"])
     wait_for(lambda: len(list((tmp_path / "out").rglob("*.entry"))) == 3)
     process.kill()
     process.wait()
-    endless.unlink()
+    slow.unlink()
     with (tmp_path / "out" / ".graphweld" / f"{socket.gethostname()}.lock").open() as file:
         fcntl.flock(file, fcntl.LOCK_EX)  # A child that lived on would hold it.
     assert cached(batch()) == NAMES
@@ -268,7 +268,7 @@ def test_a_missing_shard_fails_the_gate_even_if_its_models_are_new(batch, graphw
 
 def test_a_killed_batch_leaves_no_stale_summary(batch, binary, models, write_model, tmp_path):
     batch("--no-bench")
-    write_model(ENDLESS, "models/a.onnx")
+    write_model(SLOW, "models/a.onnx")
     process = subprocess.Popen([binary, "batch", models, "-o", tmp_path / "out", "--runs", "2", "--no-bench"])
     wait_for(lambda: children(process.pid))
     process.kill()
