@@ -5,6 +5,7 @@
 #include <random>
 
 #include "graph/traversal.h"
+#include "ops/schema/definition.h"
 #include "support/error.h"
 #include "verify/data_flow.h"
 
@@ -52,7 +53,8 @@ Tensor Perturbed(const Tensor& tensor, bool is_addend, std::minstd_rand& random)
 bool IsArithmetic(const Node& node) {
   constexpr std::string_view kOperators[] = {"Add",  "Sub",           "Mul",  "Div",
                                              "Conv", "ConvTranspose", "Gemm", "MatMul"};
-  return std::ranges::count(kOperators, node.op) > 0 || node.op.ends_with("Normalization");
+  return std::ranges::count(kOperators, node.op) > 0 || node.op.ends_with("Normalization") ||
+         HasTrait(node, kQuantization);
 }
 
 void PerturbConstants(Model& model, std::minstd_rand& random) {
