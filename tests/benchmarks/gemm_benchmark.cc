@@ -3,7 +3,7 @@
 //   [GRAPHWELD_TARGET=AVX2] gemm_benchmark [ROWS DEPTH COLUMNS [BLOCK_DEPTH BLOCK_KILOBYTES]]
 //
 // "Cached" repeats one product. "Streamed" goes round 128 MB of weights, as the layers of a model do.
-// "Paired" is the streamed product in two thirds of the multiplications, on the targets that have it.
+// "Paired" is the streamed product in fewer multiplications, on the targets that have it.
 // Every figure is the best of its trials, the peak too, since other work on the machine can only slow them.
 #include <sys/mman.h>
 

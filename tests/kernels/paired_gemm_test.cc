@@ -29,7 +29,7 @@ struct Operands {
   std::vector<float> a, b;
 };
 
-// Null on a CPU or in a build without AVX3, where no plan uses these kernels either.
+// Null on a CPU or in a build without AVX2, where no plan uses these kernels either.
 const ProductKernel* Paired() { return PairedKernelsFor(BestTarget()).data(); }
 
 std::vector<double> Exact(const Operands& x) {

@@ -1,8 +1,8 @@
-// Products with constant weights in two thirds of the multiplications, for cores whose adders would be idle.
+// Products with constant weights in fewer multiplications, for cores whose adders would be idle.
 //
 // Winograd (1968): a0 b0 + a1 b1 = (a0 + b1)(a1 + b0) - a0 a1 - b0 b1, where the sums of a0 a1 along a row of
-// A and of b0 b1 down a column of B are taken once. Of every three terms two are paired so and one is not,
-// which gives the multipliers and the adders equal work.
+// A and of b0 b1 down a column of B are taken once. Of every three or four terms two are paired so, which
+// shares the work between the multipliers and the adders.
 //
 // Adding a to b loses the smaller one unless they are of one size (Brent, 1970). So the rows and columns of B
 // are scaled to a root mean square near 1, A's columns by the inverse and its rows to 1 as well, all by
@@ -31,20 +31,32 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace graphweld::kernels::HWY_NAMESPACE {
-#if HWY_TARGET == HWY_AVX3
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
 namespace paired {
 namespace {
 
 constexpr int64_t kCacheLine = 64;
 constexpr float kZeros[kWidth] = {};
-constexpr int64_t kMostDepth = 816;  // Of one pass: 128 rows and two panels then take 60% of a 1 MB L2.
-constexpr int64_t kDepthUnroll = 6;  // Two triples, which are twelve cache lines of B.
-constexpr int64_t kLanesOfTile = kHeight * kLanes;  // From one vector of a row of A to its next.
+// Of one pass. With AVX3, 128 rows and two panels then take 60% of a 1 MB L2. The smaller tile would need all
+// that L2 can deliver, so there a panel takes half of L1. Its short sums also round less than one long one.
+constexpr int64_t kMostDepth = HWY_TARGET == HWY_AVX3 ? 816 : 256;
 
 // In program order, like Accumulate.
 HWY_INLINE Floats OrderedAdd(Floats a, Floats b) {
   asm volatile("vaddps %2, %1, %0" : "=v"(a.raw) : "v"(a.raw), "v"(b.raw));
   return a;
+}
+
+HWY_INLINE Floats OrderedLoad(const float* from) {
+  decltype(Floats().raw) raw;
+  asm volatile("vmovaps %1, %0" : "=v"(raw) : "m"(*reinterpret_cast<const float (*)[kLanes]>(from)));
+  return Floats{raw};
+}
+
+HWY_INLINE Floats OrderedBroadcast(const float& value) {
+  decltype(Floats().raw) raw;
+  asm volatile("vpbroadcastd %1, %0" : "=v"(raw) : "m"(value));
+  return Floats{raw};
 }
 
 // May lie past its array, so not a pointer.
@@ -92,20 +104,61 @@ HWY_INLINE void AddTriple(const float* a, const float* b, Floats (&sums)[kRows][
   }
 }
 
+// Four terms of each sum, in two phases so that each fits 16 registers.
+template <int kRows>
+HWY_INLINE void AddQuadruple(const float* a, const float* b, Floats (&sums)[kRows][kVectors]) {
+  Floats weights[2][kVectors];
+  HWY_UNROLL(4)
+  for (int i = 0; i < 2 * kVectors; ++i) weights[i / kVectors][i % kVectors] = OrderedLoad(b + i * kLanes);
+  HWY_UNROLL(8)
+  for (int r = 0; r < kRows; ++r) {
+    const Floats a0 = OrderedBroadcast(a[r * kLanes]), a1 = OrderedBroadcast(a[r * kLanes + 1]);
+    HWY_UNROLL(2)
+    for (int v = 0; v < kVectors; ++v) {
+      const Floats left = OrderedAdd(a0, weights[1][v]), right = OrderedAdd(a1, weights[0][v]);
+      sums[r][v] = Accumulate(left, right, sums[r][v]);
+    }
+  }
+  HWY_UNROLL(2)
+  for (int term = 2; term < 4; ++term) {
+    HWY_UNROLL(2)
+    for (int v = 0; v < kVectors; ++v) weights[0][v] = OrderedLoad(b + term * kWidth + v * kLanes);
+    HWY_UNROLL(8)
+    for (int r = 0; r < kRows; ++r) {
+      const Floats value = OrderedBroadcast(a[r * kLanes + term]);
+      HWY_UNROLL(2)
+      for (int v = 0; v < kVectors; ++v) sums[r][v] = Accumulate(value, weights[0][v], sums[r][v]);
+    }
+  }
+}
+
 template <int kRows, int kPrefetches>
 HWY_INLINE void AddProducts(const Tile& tile, Floats (&sums)[kRows][kVectors]) {
   const float *a = tile.a + kTileHeader + tile.first * kHeight, *b = tile.panel + (2 + tile.first) * kWidth;
   const intptr_t step = tile.prefetch_step;
   intptr_t next_panel = tile.prefetch;
-  for (int64_t triples = tile.depth / 3; triples > 0; triples -= kLanes, a += 3 * kLanesOfTile) {
+  const auto prefetch = [&]() HWY_ATTR {
+    HWY_UNROLL(6)
+    for (int i = 0; i < kPrefetches; ++i) Prefetch(next_panel + i * step);
+    next_panel += kPrefetches * step;
+  };
+  if constexpr (kTerms == 4) {
     HWY_UNROLL(1)
-    for (const float *lane = a, *end = a + std::min(triples, kLanes); lane != end;
-         lane += 2, b += kDepthUnroll * kWidth) {
-      HWY_UNROLL(6)
-      for (int i = 0; i < kPrefetches; ++i) Prefetch(next_panel + i * step);
-      next_panel += kPrefetches * step;
-      AddTriple(lane, b, sums);
-      AddTriple(lane + 1, b + 3 * kWidth, sums);
+    for (const float* end = b + tile.depth * kWidth; b != end;
+         a += kLanesOfTile, b += kDepthUnroll * kWidth) {
+      prefetch();
+      AddQuadruple(a, b, sums);
+      AddQuadruple(a + 4, b + 4 * kWidth, sums);
+    }
+  } else {
+    for (int64_t triples = tile.depth / 3; triples > 0; triples -= kLanes, a += 3 * kLanesOfTile) {
+      HWY_UNROLL(1)
+      for (const float *lane = a, *end = a + std::min(triples, kLanes); lane != end;
+           lane += 2, b += kDepthUnroll * kWidth) {
+        prefetch();
+        AddTriple(lane, b, sums);
+        AddTriple(lane + 1, b + 3 * kWidth, sums);
+      }
     }
   }
 }
@@ -116,9 +169,8 @@ HWY_NOINLINE void MultiplyOrdinarily(const Tile& tile, const PairedMatrix& b, fl
   HWY_UNROLL(16)
   for (int i = 0; i < kHeight * kVectors; ++i) sums[i / kVectors][i % kVectors] = hn::Zero(kFloats);
   for (int64_t place = tile.first; place < tile.first + tile.depth; ++place) {
-    const int64_t k = RowAtPlace(place, b.depth), within = place % kGroup;
-    const float* const a =
-        tile.a + kTileHeader + (place - within) * kHeight + within % 3 * kLanesOfTile + within / 3;
+    const int64_t k = RowAtPlace(place, b.depth);
+    const float* const a = tile.a + kTileHeader + OffsetInTile(place);
     const float* const scaled = tile.panel + (2 + place) * kWidth;
     HWY_UNROLL(2)
     for (int v = 0; v < kVectors; ++v) {
@@ -214,7 +266,8 @@ HWY_INLINE void PrefetchTile(const float* matrix, int64_t stride, const Tile& ti
   if (!matrix) return;
   for (int64_t row = tile.row; row < tile.row + tile.rows; ++row) {
     const auto address = reinterpret_cast<intptr_t>(matrix + row * stride + tile.column);
-    Prefetch(address), Prefetch(address + kCacheLine);
+    Prefetch(address);
+    if constexpr (kWidth * sizeof(float) > kCacheLine) Prefetch(address + kCacheLine);
   }
 }
 
@@ -223,8 +276,8 @@ template <int kPrefetches>
 void MultiplyPanels(const PairedGemm& gemm, int64_t first, int64_t count, int64_t column_begin,
                     int64_t column_end) {
   static constexpr bool (*kByRowPairs[])(const PairedGemm&, const Tile&, float*) = {
-      MultiplyTile<2, kPrefetches>, MultiplyTile<4, kPrefetches>, MultiplyTile<6, kPrefetches>,
-      MultiplyTile<8, kPrefetches>};
+      MultiplyTile<2, kPrefetches>, MultiplyTile<4, kPrefetches>,
+      MultiplyTile<std::min<int>(6, kHeight), kPrefetches>, MultiplyTile<kHeight, kPrefetches>};
   const GemmEpilogue& epilogue = gemm.epilogue;
   const int64_t depth = gemm.b.depth, tiles = CeilDiv(gemm.rows, kHeight);
   HWY_ALIGN float products[kHeight * kWidth];
@@ -256,7 +309,9 @@ void MultiplyPanels(const PairedGemm& gemm, int64_t first, int64_t count, int64_
 
 void MultiplyInPasses(const PairedGemm& gemm, int64_t column_begin, int64_t column_end) {
   if (gemm.rows <= 0) return;
-  const auto multiply = gemm.rows > 5 * kHeight ? MultiplyPanels<2> : MultiplyPanels<6>;
+  constexpr int kFewPrefetches = kLanes / 8;  // With these, six to eight tiles fetch a whole panel.
+  const auto multiply = gemm.rows > (kTerms == 3 ? 5 : 7) * kHeight ? MultiplyPanels<kFewPrefetches>
+                                                                    : MultiplyPanels<3 * kFewPrefetches>;
   const int64_t depth = PaddedDepth(gemm.b.depth),
                 step = RoundUp(CeilDiv(depth, CeilDiv(depth, kMostDepth)), kGroup);
   PairedGemm pass = gemm;
@@ -305,10 +360,11 @@ void PackLeft(const Gemm& gemm, int64_t rows, void* packed) {
            static_cast<float*>(packed));
 }
 
-// Pairing saves up to 30% of a convolution. Packing a row costs as much as 16 more columns, or 24 if it is
-// unfolded first, and scaling a tile as much as 20 more steps of depth.
+// Pairing saves up to 30% of a convolution, or 16% with four terms. Packing a row costs as much as 16 more
+// columns, or 24 if it is unfolded first, and scaling a tile as much as 20 more steps of depth.
 bool PaysInConvolution(const ProductShape& shape) {
-  const double steps = 0.7 * static_cast<double>(RoundUp(shape.depth, 6)) + 20;
+  const auto depth = static_cast<double>(PaddedDepth(shape.depth));
+  const double steps = kTerms == 3 ? 0.7 * depth + 20 : 0.84 * depth + 10;
   const int64_t packing = shape.window->IsIdentity() ? 16 : 24;
   return shape.rows * shape.batches >= 2 * kHeight &&
          steps * static_cast<double>(RoundUp(shape.columns, kWidth) + packing) <
@@ -320,10 +376,12 @@ Fit FitOf(const ProductShape& shape) {
     return Fit::kUnfit;
   if (shape.window && (shape.depth < 48 || shape.columns < 32)) return Fit::kUnfit;
   // Scaling the rows of A and the tiles of C costs about as much as 32 more columns and 32 more rows of B.
-  const bool pays =
-      shape.window ? PaysInConvolution(shape) : shape.rows >= 12 && shape.depth >= 96 && shape.columns >= 96;
-  // AMD's Zen adds wide vectors in other units than those that multiply them.
-  return pays && __builtin_cpu_is("amd") ? Fit::kPreferred : Fit::kAlternative;
+  const bool pays = shape.window ? PaysInConvolution(shape)
+                                 : shape.rows >= 12 && shape.depth >= 96 && shape.columns >= 32 * kTerms;
+  // From Zen 3, the first with VPCLMULQDQ, AMD's cores add in two units while they multiply-add in two
+  // others.
+  return pays && __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq") ? Fit::kPreferred
+                                                                                 : Fit::kAlternative;
 }
 
 constexpr ProductKernel kKernel = {.name = "paired",
@@ -345,7 +403,7 @@ constexpr ProductKernel kKernel = {.name = "paired",
 
 constexpr std::span<const ProductKernel> kPairedKernels(&paired::kKernel, 1);
 #else
-constexpr std::span<const ProductKernel> kPairedKernels;  // Only AVX3 has enough registers.
+constexpr std::span<const ProductKernel> kPairedKernels;
 #endif
 }  // namespace graphweld::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

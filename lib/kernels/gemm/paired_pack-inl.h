@@ -13,6 +13,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
+#include <utility>
 
 #include "kernels/simd/lanes-inl.h"
 #include "kernels/simd/transpose-inl.h"
@@ -21,19 +22,27 @@
 HWY_BEFORE_NAMESPACE();
 namespace graphweld::kernels::HWY_NAMESPACE::paired {
 
-constexpr int64_t kWidth = 32;
-constexpr int64_t kHeight = 8;
-constexpr int kVectors = kWidth / kLanes;
+// Beside the sums, a pair needs four registers of B, two of A and two for its factors: 8 + 8 of 16 registers.
+constexpr int kVectors = 2;
+constexpr int64_t kWidth = kVectors * kLanes;
+constexpr int64_t kHeight = HWY_TARGET == HWY_AVX3 ? 8 : 4;
 
-// The depth comes in groups of three vectors. Lane t of the first two is a pair, and of the third the term
-// that goes with it. The last group may use fewer lanes: an even number, filled up with zeros.
-constexpr int64_t kGroup = 3 * kLanes;
+// Of this many terms, the first two are paired. Three give the adders and the multipliers equal work. The
+// smaller tile is bound by its loads, and is no slower with four.
+constexpr int kTerms = HWY_TARGET == HWY_AVX3 ? 3 : 4;
 
-inline int64_t PaddedDepth(int64_t depth) { return (depth + 5) / 6 * 6; }
+// The depth comes in groups of vectors. With three terms a group is three vectors: lane t of the first two is
+// a pair, and of the third the term that goes with it. The last group may use fewer lanes: an even number,
+// filled up with zeros. Four terms divide a vector, so they stay side by side, and A is read in its order.
+constexpr int kGroupVectors = kTerms == 3 ? 3 : 1;
+constexpr int64_t kGroup = kGroupVectors * kLanes;
+constexpr int64_t kDepthUnroll = 2 * kTerms;
+
+inline int64_t PaddedDepth(int64_t depth) { return RoundUp(depth, kDepthUnroll); }
 
 // The lanes in use in the group that holds row k.
 inline int64_t LanesOfGroup(int64_t k, int64_t depth) {
-  return std::min(kGroup, PaddedDepth(depth) - (k - k % kGroup)) / 3;
+  return std::min(kGroup, PaddedDepth(depth) - (k - k % kGroup)) / kGroupVectors;
 }
 
 // B before packing: element (k, j) is scale * data[k * depth_stride + j * column_stride].
@@ -61,12 +70,12 @@ inline int64_t PackedSize(int64_t depth, int64_t columns) {
 }
 inline int64_t PlaceOfRow(int64_t k, int64_t depth) {
   const int64_t lanes = LanesOfGroup(k, depth), within = k % kGroup;
-  return k - within + within % lanes * 3 + within / lanes;
+  return k - within + within % lanes * kGroupVectors + within / lanes;
 }
 
 inline int64_t RowAtPlace(int64_t place, int64_t depth) {
   const int64_t within = place % kGroup;
-  return place - within + within % 3 * LanesOfGroup(place, depth) + within / 3;
+  return place - within + within % kGroupVectors * LanesOfGroup(place, depth) + within / kGroupVectors;
 }
 
 // A is tiles. A tile is its rows' scales, their sums of -a0 a1, and [vector along the depth][row][lane].
@@ -74,6 +83,14 @@ inline int64_t RowAtPlace(int64_t place, int64_t depth) {
 constexpr int64_t kTileHeader = 2 * kHeight;
 constexpr float kOrdinaryRow = -1;
 static_assert(kTileHeader % kLanes == 0);
+
+constexpr int64_t kLanesOfTile = kHeight * kLanes;  // From one vector of a row of A to its next.
+
+// Of the first row's term at this place, after the header.
+inline int64_t OffsetInTile(int64_t place) {
+  const int64_t within = place % kGroup;
+  return (place - within) * kHeight + within % kGroupVectors * kLanesOfTile + within / kGroupVectors;
+}
 
 inline int64_t TileSize(int64_t depth) { return kTileHeader + RoundUp(depth, kGroup) * kHeight; }
 inline int64_t PackedRowsSize(int64_t rows, int64_t depth) {
@@ -174,7 +191,7 @@ inline bool BalanceColumns(const float* row_scales, int64_t depth, float* panel)
     tiny =
         hn::Add(tiny, hn::IfThenElseZero(hn::Lt(hn::Abs(x), hn::Set(kFloats, kTiny)), hn::Set(kFloats, 1)));
     hn::Store(x, kFloats, row);
-    if (place % 3 == 1) pairs = hn::NegMulAdd(x, hn::Load(kFloats, row - kWidth), pairs);
+    if (place % kTerms == 1) pairs = hn::NegMulAdd(x, hn::Load(kFloats, row - kWidth), pairs);
   }
   hn::Store(pairs, kFloats, panel + kWidth);
   const int64_t most_tiny = PaddedDepth(depth) - used_rows + used_rows / 4;
@@ -196,42 +213,49 @@ inline bool Pack(const StridedMatrix& b, float* packed) {
 
 // The mean square of a row of A once its columns have taken the scales of B's rows.
 HWY_INLINE float ScaledMeanSquare(const float* row, const float* scales, int64_t depth) {
-  Floats squares[3] = {hn::Zero(kFloats), hn::Zero(kFloats), hn::Zero(kFloats)};
+  Floats squares[kTerms];
+  HWY_UNROLL(4)
+  for (int part = 0; part < kTerms; ++part) squares[part] = hn::Zero(kFloats);
   const auto add = [&](int64_t k, int64_t lanes, Floats& sum) HWY_ATTR {
     const Floats x = hn::Mul(LoadUpTo(row + k, lanes), hn::Load(kFloats, scales + k));
     sum = hn::MulAdd(x, x, sum);
   };
   int64_t k = 0;
-  for (; k + kGroup <= depth; k += kGroup) {
-    HWY_UNROLL(3)
-    for (int part = 0; part < 3; ++part) add(k + part * kLanes, kLanes, squares[part]);
+  for (; k + kTerms * kLanes <= depth; k += kTerms * kLanes) {
+    HWY_UNROLL(4)
+    for (int part = 0; part < kTerms; ++part) add(k + part * kLanes, kLanes, squares[part]);
   }
   for (; k < depth; k += kLanes) add(k, depth - k, squares[0]);
-  return hn::ReduceSum(kFloats, hn::Add(hn::Add(squares[0], squares[1]), squares[2])) / depth;
+  HWY_UNROLL(4)
+  for (int part = 1; part < kTerms; ++part) squares[0] = hn::Add(squares[0], squares[part]);
+  return hn::ReduceSum(kFloats, squares[0]) / depth;
 }
 
 // Stores change(x, k) for each vector x of a row, which begins at row[k]. Returns the lanes' sums of -a0 a1.
 template <class Change>
 HWY_INLINE Floats PlaceRow(const float* row, int64_t depth, float* to, Change change) {
-  Floats pairs = hn::Zero(kFloats);
+  Floats pairs = hn::Zero(kFloats), other_pairs = pairs;  // They take turns, to hide the latency.
   const auto place_group = [&](int64_t first, int64_t lanes, auto load) HWY_ATTR {
-    Floats terms[3];
+    Floats terms[kGroupVectors];
     HWY_UNROLL(3)
-    for (int i = 0; i < 3; ++i) {
+    for (int i = 0; i < kGroupVectors; ++i) {
       terms[i] = change(load(first + i * lanes), first + i * lanes);
       hn::Store(terms[i], kFloats, to + (first + i * kLanes) * kHeight);
     }
-    pairs = hn::NegMulAdd(terms[0], terms[1], pairs);
+    const Floats partners = kTerms == 3 ? terms[1 % kGroupVectors] : hn::Reverse2(kFloats, terms[0]);
+    pairs = std::exchange(other_pairs, hn::NegMulAdd(terms[0], partners, pairs));
   };
   int64_t first = 0;
   for (; first + kGroup <= depth; first += kGroup)
     place_group(first, kLanes, [&](int64_t k) HWY_ATTR { return hn::LoadU(kFloats, row + k); });
-  if (first == depth) return pairs;
-  const int64_t lanes = LanesOfGroup(first, depth);
-  place_group(first, lanes, [&](int64_t k) HWY_ATTR {
-    return hn::LoadN(kFloats, row + std::min(k, depth), std::clamp<int64_t>(depth - k, 0, lanes));
-  });
-  return pairs;
+  if (first < depth) {
+    const int64_t lanes = LanesOfGroup(first, depth);
+    place_group(first, lanes, [&](int64_t k) HWY_ATTR {
+      return hn::LoadN(kFloats, row + std::min(k, depth), std::clamp<int64_t>(depth - k, 0, lanes));
+    });
+  }
+  pairs = hn::Add(pairs, other_pairs);
+  return kTerms == 3 ? pairs : hn::Mul(pairs, hn::Dup128VecFromValues(kFloats, 1, 0, 0, 0));
 }
 
 // `to` is the row's scale in its tile, and `lanes` its first vector.
