@@ -1,5 +1,6 @@
 #include "kernels/target.h"
 
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,7 +19,10 @@ namespace {
 constexpr std::string_view kSse2Features[] = {"sse2"};
 constexpr std::string_view kAvx2Features[] = {"avx2", "fma", "bmi2", "f16c"};
 constexpr std::string_view kAvx3Features[] = {"avx512f", "avx512vl", "avx512dq", "avx512bw", "fma"};
+constexpr std::string_view kAvx3DlFeatures[] = {"avx512f", "avx512vl",   "avx512dq",  "avx512bw",
+                                                "fma",     "avx512vnni", "avx512vbmi"};
 constexpr std::string_view kNeonFeatures[] = {"neon"};
+constexpr std::string_view kNeonBf16Features[] = {"neon", "dotprod", "fp16", "bf16"};
 
 struct TargetInfo {
   Target target;
@@ -32,7 +36,9 @@ constexpr TargetInfo kTargets[] = {
     {Target::kSse2, "SSE2", HWY_SSE2, kSse2Features},
     {Target::kAvx2, "AVX2", HWY_AVX2, kAvx2Features},
     {Target::kAvx3, "AVX3", HWY_AVX3, kAvx3Features},
+    {Target::kAvx3Dl, "AVX3_DL", HWY_AVX3_DL, kAvx3DlFeatures},
     {Target::kNeon, "NEON", HWY_NEON_WITHOUT_AES, kNeonFeatures},
+    {Target::kNeonBf16, "NEON_BF16", HWY_NEON_BF16, kNeonBf16Features},
 };
 
 #define GRAPHWELD_LIST_TARGET(target, space, unused) Target::target,
@@ -58,7 +64,10 @@ std::span<const Target> BuiltTargets() { return kBuilt; }
 
 bool IsSupported(Target target) {
 #if HWY_ARCH_ARM
-  constexpr int64_t cpu_targets = HWY_NEON_WITHOUT_AES;  // Part of every AArch64 CPU.
+  constexpr uint64_t kDotProducts = HWCAP_AES | HWCAP_ASIMDHP | HWCAP_ASIMDDP;
+  const bool has_bf16 =
+      (getauxval(AT_HWCAP) & kDotProducts) == kDotProducts && (getauxval(AT_HWCAP2) & HWCAP2_BF16);
+  const int64_t cpu_targets = HWY_NEON_WITHOUT_AES | (has_bf16 ? HWY_NEON_BF16 : 0);
 #else
   static const int64_t cpu_targets = hwy::SupportedTargets();
 #endif

@@ -13,9 +13,11 @@
 
 namespace graphweld::kernels {
 
-enum class Target { kSse2, kAvx2, kAvx3, kNeon };
+// kAvx3Dl and kNeonBf16 add dot products of bytes to the target before them. Only kernels that gain from
+// those are compiled for them; the others are the earlier target's.
+enum class Target { kSse2, kAvx2, kAvx3, kAvx3Dl, kNeon, kNeonBf16 };
 
-// "SSE2", "AVX2", "AVX3" or "NEON".
+// "SSE2", "AVX2", "AVX3", "AVX3_DL", "NEON" or "NEON_BF16".
 std::string_view TargetName(Target target);
 
 // The target called `name`, in either case, whether or not it is built.

@@ -27,6 +27,8 @@ struct GemmPrologue {
   Activation activation;
 };
 
+struct IntegerEpilogue;  // See kernels/integer/integer_epilogue.h.
+
 // Applied to the product, in the order of the members. Null pointers are left out. `residual`, `gate` and
 // `addend` are indexed like C and must not overlap it.
 struct GemmEpilogue {
@@ -40,6 +42,10 @@ struct GemmEpilogue {
   int64_t gate_stride = 0;
   const float* addend = nullptr;
   int64_t addend_stride = 0;
+  // For products of integers: what comes before and after the rest. It describes the whole of C, of which
+  // this is the part from `first_row` and `first_column` on.
+  const IntegerEpilogue* integer = nullptr;
+  int64_t first_row = 0, first_column = 0;
 
   bool Rescales() const { return scale != 1 || shift != 0; }
 
@@ -50,6 +56,8 @@ struct GemmEpilogue {
     if (residual != nullptr) part.residual += row * residual_stride + column;
     if (gate != nullptr) part.gate += row * gate_stride + column;
     if (addend != nullptr) part.addend += row * addend_stride + column;
+    part.first_row += row;
+    part.first_column += column;
     return part;
   }
 };
@@ -75,6 +83,7 @@ struct Gemm {
   const Window* window = nullptr;
   bool a_is_signed = false;  // These two describe an A of integers.
   int32_t a_zero_point = 0;
+  int32_t b_zero_point = 0;  // Of a B of integers that was packed without zero points.
 };
 
 // A part of C. `column_begin` is a multiple of panel_width; `column_end` is anything up to b.columns.

@@ -6,7 +6,7 @@
 namespace graphweld::kernels {
 
 Fit ProductKernel::FitFor(const ProductShape& shape) const {
-  if (!left.Contains(shape.left) || !weights.Contains(shape.weights) || result != shape.result)
+  if (!left.Contains(shape.left) || !weights.Contains(shape.weights) || !result.Contains(shape.result))
     return Fit::kUnfit;
   return fit ? fit(shape) : Fit::kBaseline;
 }

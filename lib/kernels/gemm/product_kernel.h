@@ -73,6 +73,7 @@ inline constexpr EpilogueParts kFusesBias = 1, kFusesResidual = 2, kFusesActivat
 
 class ElementTypes {
  public:
+  constexpr ElementTypes(ElementType type) : ElementTypes({type}) {}  // NOLINT(*-explicit-*)
   constexpr ElementTypes(std::initializer_list<ElementType> types) {
     for (const ElementType type : types) bits_ |= uint64_t{1} << static_cast<int>(type);
   }
@@ -87,7 +88,7 @@ struct ProductKernel {
   std::string_view name;  // Tuning files refer to it.
   ElementTypes left;
   ElementTypes weights;
-  ElementType result;
+  ElementTypes result;
 
   // The register tile. Blocks of C begin at a multiple of its width, and are best cut at multiples of its
   // height.
@@ -109,6 +110,9 @@ struct ProductKernel {
   // follow one another: the tile that begins with row r is at packed_rows_bytes(r, depth).
   int64_t (*packed_rows_bytes)(int64_t rows, int64_t depth) = nullptr;
   void (*pack_rows)(const Gemm& gemm, int64_t rows, void* packed) = nullptr;
+  // Optional: packs the windows of a convolution from output pixel `first` on, in place of the driver's
+  // unfolding and `pack_rows`.
+  void (*pack_windows)(const Gemm& gemm, int64_t first, int64_t rows, void* packed) = nullptr;
 
   // Computes `block` of C and writes nothing else. How C is cut into blocks changes no bit of it. With
   // `pack_rows`, `gemm.a` is the packed rows and the block begins at row 0.

@@ -147,7 +147,7 @@ TEST_CASE("each way to multiply by weights agrees with the reference, in any num
   std::vector<Datum> inputs = SampleInputs(model);
   inputs[0].tensor.SetDouble(250, NAN);
   inputs[0].tensor.SetDouble(30050, INFINITY);
-  const bool has_paired = kernels::BestTarget() == kernels::Target::kAvx3;
+  const bool has_paired = kernels::IsSupported(kernels::Target::kAvx3);
   CHECK(CheckPlans(model, inputs, 2e-5, {{"linear 301x100->97", "plain"}}) == "linear+add+gelu");
   CHECK(CheckPlans(model, inputs, 2e-5, {{"linear 301x100->97", "paired"}}) ==
         (has_paired ? "linear.paired+add+gelu" : "linear+add+gelu"));

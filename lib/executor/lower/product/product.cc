@@ -272,6 +272,7 @@ void MatrixProduct::PackRows(const Gemm& gemm, int64_t row, int64_t rows, int wo
   const int64_t width = SizeOf(shape_.left), depth = shape_.depth;
   std::byte* const packed = scratch_.For<std::byte>(worker) + sizeof(Held);
   const bool unfolds = gemm.window && !gemm.window->IsIdentity();
+  if (unfolds && kernel_->pack_windows) return kernel_->pack_windows(gemm, row, rows, packed);
   Gemm source = gemm;
   if (!unfolds && !gemm.prologue.scale) {
     source.a = static_cast<const std::byte*>(gemm.a) + row * gemm.a_stride * width;
