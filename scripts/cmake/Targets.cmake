@@ -7,6 +7,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF) # clang-tidy cannot read the scanner's flags
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The libraries also go into a shared object. Hidden symbols keep calls between them direct.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_COMPILE_OPTIONS_PIE -fPIC) # Programs could not use the libraries' precompiled headers otherwise.
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG" CACHE STRING "" FORCE)
