@@ -30,10 +30,9 @@ void CheckSequenceOfInputs(const char* graph, const std::vector<std::vector<doub
 
 TEST_CASE("what has no kernel is evaluated by the reference, between steps that have") {
   CheckSteps({
-      {"neg reference:CumSum abs",
-       "(float[3,5] x) => (y) <int64 a = {1}> { n = Neg(x) c = CumSum(n, a) y = Abs(c) }"},
+      {"neg reference:Det abs", "(float[3,4,4] x) => (y) { n = Neg(x) d = Det(n) y = Abs(d) }"},
       {"reference:MatMul", "(double[3,5] x, double[5,2] w) => (y) { y = MatMul(x, w) }"},
-      {"reference:TopK", "(float[3,5] x) => (v, i) <int64[1] k = {2}> { v, i = TopK(x, k) }"},
+      {"reference:TopK", "(double[3,5] x) => (v, i) <int64[1] k = {2}> { v, i = TopK(x, k) }"},
   });
   CheckPlans("g (float[0,5] x, float[5,2] w) => (y) { p = MatMul(x, w) y = Relu(p) }");
   CheckPlans("g (float[3,4] x) => (s) { n = Neg(x) s = SplitToSequence(n) }");

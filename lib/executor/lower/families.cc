@@ -5,6 +5,8 @@
 #include "executor/lower/movement/families.h"
 #include "executor/lower/product/families.h"
 #include "executor/lower/rows/families.h"
+#include "executor/lower/sampling/families.h"
+#include "executor/lower/selection/families.h"
 
 namespace graphweld {
 
@@ -19,6 +21,9 @@ std::span<const Family> AllFamilies() {
       LowerMatMulInteger, LowerDynamicQuantizeLinear,
 
       LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
+
+      LowerEinsum, LowerScatter, LowerTopK, LowerArgExtreme, LowerCumSum, LowerIntegerReduction,
+      LowerGridSample, LowerRoiAlign, LowerDft, LowerStft,
 
       LowerElementwise,
   };

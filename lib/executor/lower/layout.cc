@@ -43,6 +43,14 @@ View DenseCopy(Lowering& lowering, const View& view) {
   return copy;
 }
 
+AxisOrder WithoutAxes(const AxisOrder& order, const std::vector<bool>& removed) {
+  AxisOrder rest;
+  for (int axis : order) {
+    if (!removed[axis]) rest.push_back(std::count(removed.begin(), removed.begin() + axis, false));
+  }
+  return rest;
+}
+
 AxisRun RunOfAxes(const Lowering& lowering, const Value& value, const std::vector<bool>& chosen) {
   const Dims dims = DimsOf(value);
   AxisRun run = {.order = lowering.Peek(value).Order()};

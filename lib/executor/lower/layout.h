@@ -38,6 +38,22 @@ struct AxisRun {
 // In the order in which the value lies if the chosen axes are adjacent there, otherwise with them innermost.
 AxisRun RunOfAxes(const Lowering& lowering, const Value& value, const std::vector<bool>& chosen);
 
+// The order of the axes that are left, in their new numbering.
+AxisOrder WithoutAxes(const AxisOrder& order, const std::vector<bool>& removed);
+
+// Calls visit(outer, inner, worker) for each line along the chosen axes of a run.
+template <typename Visit>
+void ParallelOverLines(ThreadPool& pool, const AxisRun& run, const Visit& visit) {
+  constexpr int64_t kElementsPerTask = 4096;  // For scalar code.
+  pool.ParallelRanges(
+      run.outer * run.inner, kElementsPerTask / run.length, [&](int64_t begin, int64_t end, int worker) {
+        for (int64_t line = begin, outer = begin / run.inner, inner = begin % run.inner; line < end; ++line) {
+          visit(outer, inner, worker);
+          if (++inner == run.inner) inner = 0, ++outer;
+        }
+      });
+}
+
 // Calls rows(begin, end) on ranges of a run whose `inner` is 1, or else columns(outer, begin, end).
 template <typename Rows, typename Columns>
 void ParallelOverRun(ThreadPool& pool, const AxisRun& run, int64_t elements_per_task, const Rows& rows,

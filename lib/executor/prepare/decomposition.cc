@@ -6,6 +6,7 @@
 
 #include "executor/lower/lowering.h"
 #include "graph/traversal.h"
+#include "ops/nn/signal.h"
 #include "ops/nn/window.h"
 #include "ops/schema/op.h"
 #include "rewrite/rewriter.h"
@@ -162,6 +163,25 @@ Value* ConvolutionPerGroup(Builder& builder, const Node& node) {
   return builder.Make("Concat", parts, {{"axis", int64_t{1}}});
 }
 
+// The bins that a one-sided spectrum leaves out are the conjugates of those between its ends. So the signal
+// is the real part of a complex transform in which those count twice.
+Value* RealInverseAsComplex(Builder& builder, const Node& node) {
+  const Dims dims = DimsOf(*node.input(0));
+  const int rank = node.input(0)->type.rank();
+  const std::optional<int> axis = DftAxis(Op(node), rank);
+  const int64_t length = axis ? DftLength(Op(node), dims[*axis]).constant().value_or(0) : 0;
+  if (length < 1) throw Refusal{"the length is not known"};
+  Dims along_axis(rank - *axis, 1);
+  along_axis[0] = dims[*axis];
+  Tensor counts(ElementType::kFloat32, along_axis);
+  for (int64_t k = 0; k < counts.size() && 2 * k <= length; ++k)
+    counts.SetInt(k, k == 0 || 2 * k == length ? 1 : 2);
+  Value* spectrum = builder.Make("Mul", {node.inputs[0], builder.Constant(counts)});
+  Value* signal = builder.Make("DFT", {spectrum, builder.Constant(Tensor::Int64s({length}).Reshaped({}))},
+                               {{"axis", int64_t{*axis}}, {"inverse", int64_t{1}}});
+  return Sliced(builder, signal, rank - 1, 0, 1);
+}
+
 bool IsHalf(const Value* value) {
   return value &&
          (value->type.element == ElementType::kFloat16 || value->type.element == ElementType::kBfloat16);
@@ -213,6 +233,7 @@ Decomposition DecompositionOf(const Node& node) {
     return std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_static) ? DecompositionOfGroups(node)
                                                                               : nullptr;
   }
+  if (node.Is("DFT") && IsRealInverse(Op(node)) && is_static(node.input(0))) return RealInverseAsComplex;
   if (!is_static(node.output()) || !std::ranges::all_of(node.inputs, is_static)) return nullptr;
   if (node.Is("LRN") && rank >= 2) return LrnAsElementwise;
   if (rank != 5) return nullptr;

@@ -81,6 +81,23 @@ HWY_INLINE Floats ShiftedSine(Floats x, int quarter_turns) {
   return hn::IfThenElse(moderate, result, hn::Load(kFloats, lanes));
 }
 
+// The nearest of the angles 0, pi / 4 and pi / 2 is taken off. That leaves a tangent within tan(pi / 8),
+// where eight terms of the series reach the precision of a float.
+HWY_INLINE Floats ArcTangent(Floats x) {
+  const Floats a = hn::Abs(x), one = hn::Set(kFloats, 1.0f);
+  const auto middle = hn::Gt(a, hn::Set(kFloats, 0.41421356f)),
+             steep = hn::Gt(a, hn::Set(kFloats, 2.4142136f));
+  const auto choose = [&](Floats if_flat, Floats if_middle, Floats if_steep) HWY_ATTR {
+    return hn::IfThenElse(steep, if_steep, hn::IfThenElse(middle, if_middle, if_flat));
+  };
+  const Floats t = hn::Div(choose(a, hn::Sub(a, one), hn::Neg(one)), choose(one, hn::Add(a, one), a));
+  const Floats angle =
+      choose(hn::Zero(kFloats), hn::Set(kFloats, 0.78539816f), hn::Set(kFloats, 1.57079633f));
+  const Floats series = Polynomial(kFloats, hn::Mul(t, t), 1.0f, -1.0f / 3, 1.0f / 5, -1.0f / 7, 1.0f / 9,
+                                   -1.0f / 11, 1.0f / 13, -1.0f / 15);
+  return hn::CopySign(hn::MulAdd(t, series, angle), x);
+}
+
 // max(x, 0) + log(1 + e) for e = exp(-|x|). The second term puts back what rounding 1 + e lost.
 HWY_INLINE Floats Softplus(Floats x) {
   const Floats one = hn::Set(kFloats, 1.0f), e = Exp(kFloats, hn::Neg(hn::Abs(x))), sum = hn::Add(one, e);
@@ -118,6 +135,7 @@ void Unary(UnaryOp op, const float* in, float* out, int64_t count) {
     case UnaryOp::kErf: return map([](Floats x) HWY_ATTR { return Erf(kFloats, x); });
     case UnaryOp::kSin: return map([](Floats x) HWY_ATTR { return ShiftedSine(x, 0); });
     case UnaryOp::kCos: return map([](Floats x) HWY_ATTR { return ShiftedSine(x, 1); });
+    case UnaryOp::kAtan: return map([](Floats x) HWY_ATTR { return ArcTangent(x); });
     case UnaryOp::kFloor: return map([](Floats x) HWY_ATTR { return hn::Floor(x); });
     case UnaryOp::kCeil: return map([](Floats x) HWY_ATTR { return hn::Ceil(x); });
     case UnaryOp::kRound: return map([](Floats x) HWY_ATTR { return hn::Round(x); });

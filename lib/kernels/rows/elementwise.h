@@ -22,6 +22,7 @@ enum class UnaryOp : uint8_t {
   kErf,
   kSin,
   kCos,
+  kAtan,
   kFloor,
   kCeil,
   kRound,

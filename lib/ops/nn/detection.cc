@@ -1,4 +1,6 @@
 // NonMaxSuppression, and pooling over regions of interest.
+#include "ops/nn/detection.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -95,32 +97,30 @@ int64_t FirstPlane(const Dims& dims, int64_t image) {
   return image * dims[1];
 }
 
-// A region's corner along the height (axis 0) or the width, in pixels. Regions are stored as x1, y1, x2, y2.
-double Corner(const Evaluation& op, int64_t region, int axis, bool far) {
+// A region's corner along the height (axis 0) or the width. Regions are stored as x1, y1, x2, y2.
+double StoredCorner(const Evaluation& op, int64_t region, int axis, bool far) {
   const Tensor& regions = op.input(1);
-  const double corner =
-      regions.DoubleAt((region + 1) * regions.dims()[1] - (far ? 1 : 3) - axis) * op.Float("spatial_scale");
+  return regions.DoubleAt((region + 1) * regions.dims()[1] - (far ? 1 : 3) - axis);
+}
+
+double CornerInPixels(double stored, double scale) {
+  const double corner = stored * scale;
   Require(std::abs(corner) <= kMaxDimension, "a region has the corner ", corner);
   return corner;
+}
+
+double Corner(const Evaluation& op, int64_t region, int axis, bool far) {
+  return CornerInPixels(StoredCorner(op, region, axis, far), op.Float("spatial_scale"));
 }
 
 // For each bin along an axis, the coordinates at which it is sampled.
 std::vector<std::vector<double>> SamplePositions(const Evaluation& op, int64_t region, int axis,
                                                  int64_t bins) {
-  constexpr double kMaxSamples = 4096;
-  const bool half_pixel = op.String("coordinate_transformation_mode") == "half_pixel";
-  const double start = Corner(op, region, axis, false), extent = Corner(op, region, axis, true) - start;
-  const double size = (half_pixel ? extent : std::max(extent, 1.0)) / static_cast<double>(bins);
-  const int64_t ratio = op.Int("sampling_ratio");
-  const double samples = ratio > 0 ? static_cast<double>(ratio) : std::ceil(static_cast<float>(size));
-  if (samples > kMaxSamples)
-    Fail(ErrorKind::kLimit, "a bin has more than ", kMaxSamples, " samples along an axis");
+  const RegionAxis along = RoiSampling(op).Along(StoredCorner(op, region, axis, false),
+                                                 StoredCorner(op, region, axis, true), bins);
   std::vector<std::vector<double>> positions(bins);
   for (int64_t bin = 0; bin < bins; ++bin) {
-    for (int i = 0; i < samples; ++i) {
-      positions[bin].push_back(start - (half_pixel ? 0.5 : 0) +
-                               (static_cast<double>(bin) + (i + 0.5) / samples) * size);
-    }
+    for (int i = 0; i < along.samples; ++i) positions[bin].push_back(along.SampleAt(bin, i));
   }
   return positions;
 }
@@ -147,8 +147,7 @@ void EvaluateRoiAlign(Evaluation& op) {
   Tensor y(op.input(0).type(), op.InferredDims());
   const Dims &dims = op.input(0).dims(), &bins = y.dims();
   Require(dims[2] > 0 && dims[3] > 0, "the image is empty");
-  const bool averages = op.String("mode") == "avg";
-  Require(averages || op.String("mode") == "max", "unknown mode '", op.String("mode"), "'");
+  const bool averages = RoiSampling(op).averages;
   const std::vector<double> x = op.input(0).ToDoubles();
   for (int64_t region = 0; region < bins[0]; ++region) {
     const auto ys = SamplePositions(op, region, 0, bins[2]), xs = SamplePositions(op, region, 1, bins[3]);
@@ -210,6 +209,23 @@ constexpr Operator kDetectionOperators[] = {
 };
 
 }  // namespace
+
+RoiSampling::RoiSampling(const Op& op)
+    : scale(op.Float("spatial_scale")),
+      ratio(op.Int("sampling_ratio")),
+      half_pixel(op.String("coordinate_transformation_mode") == "half_pixel"),
+      averages(op.String("mode") == "avg") {
+  Require(averages || op.String("mode") == "max", "unknown mode '", op.String("mode"), "'");
+}
+
+RegionAxis RoiSampling::Along(double near, double far, int64_t bins) const {
+  const double start = CornerInPixels(near, scale), extent = CornerInPixels(far, scale) - start;
+  const double size = (half_pixel ? extent : std::max(extent, 1.0)) / static_cast<double>(bins);
+  const double samples = ratio > 0 ? static_cast<double>(ratio) : std::ceil(static_cast<float>(size));
+  if (samples > kMostBinSamples)
+    Fail(ErrorKind::kLimit, "a bin has more than ", kMostBinSamples, " samples along an axis");
+  return {start - (half_pixel ? 0.5 : 0), size, static_cast<int>(std::max(samples, 0.0))};
+}
 
 OperatorFamily DetectionOperators() { return kDetectionOperators; }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cctype>
 #include <map>
+#include <set>
 #include <string>
 
 #include "ops/nn/matrix.h"
@@ -61,26 +62,6 @@ struct Contraction {
   }
   Dims DimsOf(const Labels& axes) const { return ToConstants(ShapeOf(axes)).value(); }
 
-  // The labels of the product so far and of operand `index`, by their part in a matrix product.
-  struct Roles {
-    Labels batch, rows, columns, summed;
-  };
-  Roles RolesOf(const Labels& left, size_t index) const {
-    Roles roles;
-    for (const auto& [label, length] : lengths) {
-      const bool in_left = Contains(left, label), in_right = Contains(labels.inputs[index], label);
-      bool needed = Contains(labels.output, label);
-      for (size_t i = index + 1; i < labels.inputs.size(); ++i) needed |= Contains(labels.inputs[i], label);
-      if (!in_left && !in_right) continue;
-      (!needed    ? roles.summed
-       : !in_left ? roles.columns
-       : in_right ? roles.batch
-                  : roles.rows)
-          .push_back(label);
-    }
-    return roles;
-  }
-
   // A copy with the axes `wanted`: a diagonal where a label repeats, a broadcast where one is missing.
   Tensor Arranged(const Tensor& source, const Labels& axes, const Labels& wanted) const {
     const Dims pitches = StridesOf(source.dims());
@@ -107,13 +88,6 @@ struct Contraction {
   std::map<int, Expr> lengths;
 };
 
-Labels KeptLabels(const Contraction::Roles& roles) {
-  Labels kept = roles.batch;
-  kept.insert(kept.end(), roles.rows.begin(), roles.rows.end());
-  kept.insert(kept.end(), roles.columns.begin(), roles.columns.end());
-  return kept;
-}
-
 Contraction ContractionOf(const Op& op, const std::vector<Dims>& operands) {
   std::vector<Shape> shapes;
   for (const Dims& dims : operands) shapes.push_back(ToShape(dims));
@@ -139,11 +113,11 @@ void EvaluateEinsum(Evaluation& op) {
   Tensor product = Tensor::Scalar(sum_type, 1);
   Labels axes;
   for (int i = 0; i < op.input_count(); ++i) {
-    const Contraction::Roles roles = contraction.RolesOf(axes, i);
+    const EinsumRoles roles = RolesOf(contraction.labels, axes, i);
     const Tensor left = contraction.AsMatrices(product, axes, {roles.batch, roles.rows, roles.summed});
     const Tensor right = contraction.AsMatrices(op.input(i), contraction.labels.inputs[i],
                                                 {roles.batch, roles.summed, roles.columns});
-    axes = KeptLabels(roles);
+    axes = roles.Kept();
     product = MatMul(left, right, sum_type).Reshaped(contraction.DimsOf(axes));
   }
   op.Set(0, Converted(contraction.Arranged(product, axes, contraction.labels.output), type));
@@ -156,8 +130,8 @@ std::optional<double> EinsumFlops(const Op& op) {
   double flops = 0;
   Labels axes;
   for (size_t i = 0; i < operands->size(); ++i) {
-    const Contraction::Roles roles = contraction.RolesOf(axes, i);
-    axes = KeptLabels(roles);
+    const EinsumRoles roles = RolesOf(contraction.labels, axes, i);
+    axes = roles.Kept();
     const int per_term = (i > 0) + !roles.summed.empty();  // A multiplication and an addition.
     flops += per_term * static_cast<double>(CheckedProduct(contraction.DimsOf(axes))) *
              static_cast<double>(CheckedProduct(contraction.DimsOf(roles.summed)));
@@ -196,6 +170,29 @@ EinsumLabels ParseEinsum(std::string_view equation, std::span<const int> ranks) 
     Require(counts.erase(label) == 1, "the output of '", equation, "' has a new or repeated label");
   }
   return labels;
+}
+
+std::vector<int> EinsumRoles::Kept() const {
+  Labels kept = batch;
+  kept.insert(kept.end(), rows.begin(), rows.end());
+  kept.insert(kept.end(), columns.begin(), columns.end());
+  return kept;
+}
+
+EinsumRoles RolesOf(const EinsumLabels& labels, const std::vector<int>& so_far, size_t operand) {
+  std::set<int> present(so_far.begin(), so_far.end());
+  present.insert(labels.inputs[operand].begin(), labels.inputs[operand].end());
+  EinsumRoles roles;
+  for (const int label : present) {
+    bool needed = Contains(labels.output, label);
+    for (size_t i = operand + 1; i < labels.inputs.size(); ++i) needed |= Contains(labels.inputs[i], label);
+    (!needed                                   ? roles.summed
+     : !Contains(so_far, label)                ? roles.columns
+     : Contains(labels.inputs[operand], label) ? roles.batch
+                                               : roles.rows)
+        .push_back(label);
+  }
+  return roles;
 }
 
 OperatorFamily EinsumOperators() { return kEinsumOperators; }

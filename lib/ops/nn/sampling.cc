@@ -62,9 +62,7 @@ void EvaluateGridSample(Evaluation& op) {
   const std::span<const int64_t> lengths = std::span(op.input(0).dims()).subspan(2);
   const int64_t channels = y.dims()[1], plane = CheckedProduct(lengths),
                 points = CheckedProduct(std::span(y.dims()).subspan(2));
-  const Interpolation interpolation = InterpolationOf(op);
-  const Outside outside = OutsideOf(op);
-  const bool align_corners = op.Int("align_corners") != 0;
+  const GridSampling sampling(op);
   const std::vector<double> x = op.input(0).ToDoubles();
   std::vector<double> point(lengths.size());
   for (int64_t p = 0; p < y.dims()[0] * points; ++p) {
@@ -73,11 +71,11 @@ void EvaluateGridSample(Evaluation& op) {
       // pixel.
       const double stored =
           op.input(1).DoubleAt((p + 1) * std::ssize(lengths) - 1 - static_cast<int64_t>(axis));
-      const auto length = static_cast<double>(lengths[axis]);
-      point[axis] = align_corners ? (stored + 1) / 2 * (length - 1) : ((stored + 1) * length - 1) / 2;
+      point[axis] = sampling.Coordinate(stored, lengths[axis]);
       if (op.input(1).type() != ElementType::kFloat64) point[axis] = static_cast<float>(point[axis]);
     }
-    const std::vector<WeightedPixel> pixels = PixelsAt(point, lengths, interpolation, outside);
+    const std::vector<WeightedPixel> pixels =
+        PixelsAt(point, lengths, sampling.interpolation, sampling.outside);
     for (int64_t c = p / points * channels; c < (p / points + 1) * channels; ++c) {
       y.SetDouble(c * points + p % points, WeightedSum(pixels, x.data() + c * plane));
     }
@@ -186,23 +184,38 @@ constexpr Operator kSamplingOperators[] = {
 
 }  // namespace
 
-std::vector<WeightedPixel> PixelsAt(std::span<const double> point, std::span<const int64_t> lengths,
-                                    Interpolation interpolation, Outside outside) {
+GridSampling::GridSampling(const Op& op)
+    : interpolation(InterpolationOf(op)),
+      outside(OutsideOf(op)),
+      align_corners(op.Int("align_corners") != 0) {}
+
+AxisSamples SamplesAt(double x, int64_t length, Interpolation interpolation, Outside outside) {
   constexpr double kFar = 1e15;  // Beyond any image, and still an integer's size.
   const int64_t taps = interpolation == Interpolation::kNearest  ? 1
                        : interpolation == Interpolation::kLinear ? 2
                                                                  : 4;
+  x = std::isnan(x) ? -kFar : std::clamp(x, -kFar, kFar);
+  const int64_t first = taps == 1 ? static_cast<int64_t>(std::nearbyint(x))
+                                  : static_cast<int64_t>(std::floor(x)) + 1 - taps / 2;
+  AxisSamples samples;
+  for (int64_t position = first; position < first + taps; ++position) {
+    const int64_t at = PixelOf(position, length, outside);
+    if (at < 0) continue;
+    const double distance = std::abs(static_cast<double>(position) - x);
+    samples.storage[samples.count++] = {at, taps == 1   ? 1
+                                            : taps == 2 ? 1 - distance
+                                                        : CubicWeight(distance, -0.75)};
+  }
+  return samples;
+}
+
+std::vector<WeightedPixel> PixelsAt(std::span<const double> point, std::span<const int64_t> lengths,
+                                    Interpolation interpolation, Outside outside) {
   std::vector<WeightedPixel> pixels = {{0, 1}}, spread;
   for (size_t axis = 0; axis < lengths.size(); ++axis) {
-    const double x = std::isnan(point[axis]) ? -kFar : std::clamp(point[axis], -kFar, kFar);
-    const int64_t first = taps == 1 ? static_cast<int64_t>(std::nearbyint(x))
-                                    : static_cast<int64_t>(std::floor(x)) + 1 - taps / 2;
+    const AxisSamples samples = SamplesAt(point[axis], lengths[axis], interpolation, outside);
     spread.clear();
-    for (int64_t position = first; position < first + taps; ++position) {
-      const int64_t at = PixelOf(position, lengths[axis], outside);
-      if (at < 0) continue;
-      const double distance = std::abs(static_cast<double>(position) - x);
-      const double weight = taps == 1 ? 1 : taps == 2 ? 1 - distance : CubicWeight(distance, -0.75);
+    for (const auto& [at, weight] : samples.pixels()) {
       for (const WeightedPixel& pixel : pixels)
         spread.push_back({pixel.offset * lengths[axis] + at, pixel.weight * weight});
     }

@@ -1,4 +1,6 @@
 // Fourier transforms, their windows and the mel filter bank.
+#include "ops/nn/signal.h"
+
 #include <algorithm>
 #include <cmath>
 #include <complex>
@@ -84,21 +86,6 @@ Expr ScalarParameter(const Op& op, std::string_view name) {
   const std::optional<Shape> value = op.FindExprs(name);
   Require(!value || value->size() == 1, name, " needs exactly one element");
   return value ? value->front() : Expr::Unknown();
-}
-
-std::optional<int> DftAxis(const Op& op, int rank) {
-  const std::optional<int64_t> stated = op.opset() >= 20 && !op.Has("axis") ? -2 : op.FindInt("axis");
-  if (!stated) return std::nullopt;
-  const int axis = NormalizeAxis(*stated, rank);
-  Require(axis < rank - 1, "the last axis holds the complex parts, and cannot be transformed");
-  return axis;
-}
-
-bool IsRealInverse(const Op& op) { return op.Int("inverse") != 0 && op.Int("onesided") != 0; }
-
-Expr DftLength(const Op& op, const Expr& given) {
-  if (op.Has("dft_length")) return ScalarParameter(op, "dft_length");
-  return IsRealInverse(op) ? 2 * (given - 1) : given;
 }
 
 void InferDft(Inference& op) {
@@ -224,6 +211,21 @@ constexpr Operator kSignalOperators[] = {
 };
 
 }  // namespace
+
+std::optional<int> DftAxis(const Op& op, int rank) {
+  const std::optional<int64_t> stated = op.opset() >= 20 && !op.Has("axis") ? -2 : op.FindInt("axis");
+  if (!stated) return std::nullopt;
+  const int axis = NormalizeAxis(*stated, rank);
+  Require(axis < rank - 1, "the last axis holds the complex parts, and cannot be transformed");
+  return axis;
+}
+
+bool IsRealInverse(const Op& op) { return op.Int("inverse") != 0 && op.Int("onesided") != 0; }
+
+Expr DftLength(const Op& op, const Expr& given) {
+  if (op.Has("dft_length")) return ScalarParameter(op, "dft_length");
+  return IsRealInverse(op) ? 2 * (given - 1) : given;
+}
 
 OperatorFamily SignalOperators() { return kSignalOperators; }
 

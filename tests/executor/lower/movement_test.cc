@@ -46,10 +46,15 @@ TEST_CASE("Pad fills borders and corners in every mode") {
     const std::string graph =
         StrCat("(float[2,4,5] x) => (y) <int64[6] p = {0,1,3,1,2,0}> { y = Pad<mode=\"", mode, "\">(x, p) }");
     CheckSteps({{"pad", graph.c_str()}});
+    // Borders that are longer than the operand, and that follow a crop.
+    for (const char* pads : {"0,7,11,3,9,23", "1,-1,6,2,8,-2", "0,1,0,0,0,13"}) {
+      const std::string longer = StrCat("(float[1,3,4] x) => (y) <int64[6] p = {", pads,
+                                        "}> { y = Pad<mode=\"", mode, "\">(x, p) }");
+      CheckSteps({{"pad", longer.c_str()}});
+    }
   }
   CheckSteps({
       {"pad", "(int32[4,5] x, int32 v) => (y) <int64[4] p = {-1,2,1,-3}> { y = Pad(x, p, v) }"},
-      {"reference:Pad", "(float[3] x) => (y) <int64[2] p = {7,0}> { y = Pad<mode=\"wrap\">(x, p) }"},
   });
 }
 
@@ -68,9 +73,39 @@ TEST_CASE("GatherElements and GatherND read operands as they lie") {
   CheckSteps({
       {"gatherelements", "(float[3,5,4] x, int64[2,5,9] i) => (y) { y = GatherElements<axis=-1>(x, i) }"},
       {"gatherelements", "(int32[6,4] x, int32[7,5] i) => (y) { t = Transpose(x) y = GatherElements(t, i) }"},
+      {"gatherelements", "(int64[3,4] x, int64[3,7] i) => (y) { y = GatherElements<axis=1>(x, i) }"},
+      {"gatherelements", "(bool[4,4] x, int32[2,3] i) => (y) { y = GatherElements(x, i) }"},
+      {"gathernd", "(float[2,3,4,5] x, int64[2,3,6,1] i) => (y) { y = GatherND<batch_dims=2>(x, i) }"},
       {"gathernd", "(bool[4,5] x, int64[3,2,2] i) => (y) { y = GatherND(x, i) }"},
       {"gathernd", "(float[4,5,6] x, int64[3,1] i) => (y) { y = GatherND(x, i) }"},
   });
+}
+
+TEST_CASE("a scatter writes its updates in order, where several go to one place") {
+  for (const char* reduction : {"none", "add", "mul", "min", "max"}) {
+    for (const char* type : {"float", "int32", "int64"}) {
+      const std::string elements =
+          StrCat("(", type, "[3,4,5] x, int32[2,9,4] i, ", type, "[2,9,4] u) => (y) {",
+                 "y = ScatterElements<axis=1, reduction=\"", reduction, "\">(x, i, u) }");
+      const std::string tuples = StrCat("(", type, "[4,5,6] x, int64[3,7,2] i, ", type, "[3,7,6] u) => (y) {",
+                                        "y = ScatterND<reduction=\"", reduction, "\">(x, i, u) }");
+      CheckSteps({{"copy scatter", elements.c_str()}, {"copy scatter", tuples.c_str()}});
+    }
+  }
+  CheckSteps({
+      {"transpose scatter",
+       "(bool[4,5] x, int64[6,2] i, bool[6] u) => (y) { t = Transpose(x) y = ScatterND(t, i, u) }"},
+      {"copy scatter", "(float[2,4] x, int64[2,3] i, float[2,3] u) => (y) { y = Scatter<axis=-1>(x, i, u) }",
+       10},
+      {"copy scatter",
+       "(float[2,3,6,4] x, float[2,3,2,4] u, int64[2] i) => (y) { y = TensorScatter(x, u, i) }", 24},
+      {"copy scatter",
+       R"((float[5,3,2] x, float[5,3,2] u, int64[5] i) => (y) { y = TensorScatter<mode="circular">(x, u, i) })",
+       24},
+  });
+  const Model model = ModelOf("(float[2] x, int64[9,1] i, float[9] u) => (y) { y = ScatterND(x, i, u) }");
+  CHECK_THROWS_WITH_AS(Plan(model, SampleInputs(model)).Run(SampleInputs(model)),
+                       doctest::Contains("outside an axis of length 2"), Error);
 }
 
 TEST_CASE("Gather takes any axis and checks its indices") {

@@ -49,6 +49,18 @@ int64_t Saturated(float value) {
   return value >= static_cast<float>(Limits::max()) ? Limits::max() : static_cast<Integer>(value);
 }
 
+int64_t TruncatedQuotient(int64_t a, int64_t b) {
+  Require(b != 0, "an integer is divided by zero");
+  return b == -1 ? static_cast<int64_t>(-static_cast<uint64_t>(a)) : a / b;
+}
+
+int64_t TruncatedRemainder(int64_t a, int64_t b) { return b == -1 ? 0 : a - TruncatedQuotient(a, b) * b; }
+
+int64_t FlooredRemainder(int64_t a, int64_t b) {
+  const int64_t rest = TruncatedRemainder(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
 void Combine(BinaryOp op, const int64_t* a, const int64_t* b, void* result, int64_t count) {
   const auto wrapping = [&](auto function) {
     for (int64_t i = 0; i < count; ++i) static_cast<uint64_t*>(result)[i] = function(a[i], b[i]);
@@ -63,6 +75,14 @@ void Combine(BinaryOp op, const int64_t* a, const int64_t* b, void* result, int6
       return wrapping(std::minus<uint64_t>());
     case BinaryOp::kMul:
       return wrapping(std::multiplies<uint64_t>());
+    case BinaryOp::kDiv:
+      return wrapping([](int64_t x, int64_t y) { return TruncatedQuotient(x, y); });
+    case BinaryOp::kAnd:
+      return wrapping(std::bit_and());
+    case BinaryOp::kOr:
+      return wrapping(std::bit_or());
+    case BinaryOp::kXor:
+      return wrapping(std::bit_xor());
     case BinaryOp::kMin:
       return wrapping(std::ranges::min);
     case BinaryOp::kMax:
@@ -148,6 +168,10 @@ void RunIntegerInstruction(const Instruction& instruction, const std::array<cons
   switch (instruction.opcode) {
     case Opcode::kIntegerSelect:
       return generate([&](int64_t i) { return integers(floats[i] != 0 ? 1 : 2)[i]; });
+    case Opcode::kIntegerRemainder:
+      return generate([&](int64_t i) { return TruncatedRemainder(integers(0)[i], integers(1)[i]); });
+    case Opcode::kIntegerModulo:
+      return generate([&](int64_t i) { return FlooredRemainder(integers(0)[i], integers(1)[i]); });
     case Opcode::kIntegerToFloat:
       return generate([&](int64_t i) { return static_cast<float>(integers(0)[i]); });
     case Opcode::kFloatToInteger:

@@ -19,7 +19,9 @@ enum class Opcode : uint8_t {
   kUnary,
   kBinary,
   kSelect,
-  kIntegerBinary,      // Add, Sub, Mul, Min and Max, which wrap.
+  kIntegerBinary,      // Add, Sub, Mul, Min and Max, which wrap; Div, which truncates; bitwise And, Or, Xor.
+  kIntegerRemainder,   // With the sign of the dividend.
+  kIntegerModulo,      // With the sign of the divisor.
   kIntegerComparison,  // Gives floats.
   kIntegerSelect,
   kIntegerToFloat,

@@ -22,7 +22,7 @@ const std::map<std::string_view, UnaryOp>& UnaryOps() {
       {"Exp", kExp},   {"Log", kLog},           {"Erf", kErf},           {"Sin", kSin},
       {"Cos", kCos},   {"Floor", kFloor},       {"Ceil", kCeil},         {"Round", kRound},
       {"Sign", kSign}, {"Softplus", kSoftplus}, {"Softsign", kSoftsign}, {"Mish", kMish},
-      {"Not", kNot},   {"IsNaN", kIsNaN}};
+      {"Not", kNot},   {"IsNaN", kIsNaN},       {"Atan", kAtan}};
   return ops;
 }
 
@@ -45,6 +45,8 @@ class NodeTranslator {
       : translation_(translation), node_(node), op_(node) {}
 
   std::optional<int> Translate() {
+    if (const std::optional<int> result = IsHeldAsInteger(TypeOf(0)) ? OnIntegers() : std::nullopt)
+      return Cast(*result, kInt64, ResultType());
     if (const std::optional<kernels::Activation> activation = ActivationOf(node_)) {
       return Add({.opcode = Opcode::kActivate, .operands = {Input(0), -1, -1}, .activation = *activation});
     }
@@ -64,6 +66,13 @@ class NodeTranslator {
     if (node_.op == "Clip" && node_.opset >= 11) {
       const int above = node_.input(1) ? Binary(BinaryOp::kMax, Input(0), Input(1)) : Input(0);
       return node_.input(2) ? Binary(BinaryOp::kMin, above, Input(2)) : above;
+    }
+    if (node_.op == "IsInf") {
+      // Nothing equals NaN, which stands for an infinity that is not looked for.
+      const auto is = [&](const char* attribute, double infinity) {
+        return Binary(BinaryOp::kEqual, Input(0), Scalar(op_.Int(attribute) ? infinity : NAN));
+      };
+      return Binary(BinaryOp::kOr, is("detect_positive", INFINITY), is("detect_negative", -INFINITY));
     }
     if (node_.op == "Elu" || node_.op == "Selu") {
       const int elu = Binary(BinaryOp::kElu, Input(0), Scalar(op_.Float("alpha")));
@@ -100,11 +109,33 @@ class NodeTranslator {
     return Add({.opcode = opcode, .operands = {x, -1, -1}, .type = type});
   }
 
+  // The operators that have instructions of their own for integers. The result is still to be wrapped.
+  std::optional<int> OnIntegers() {
+    using enum BinaryOp;
+    const auto number = [&](int value) { return Load({.constant = Tensor::Scalar(kInt64, value)}); };
+    const auto apply = [&](BinaryOp op, int a, int b) { return Binary(op, a, b, Opcode::kIntegerBinary); };
+    const std::string& name = node_.op;
+    if (name == "Neg") return apply(kSub, number(0), Input(0));
+    if (name == "Abs") return apply(kMax, Input(0), apply(kSub, number(0), Input(0)));
+    if (name == "Sign") return apply(kMin, apply(kMax, Input(0), number(-1)), number(1));
+    if (name == "Relu") return apply(kMax, Input(0), number(0));
+    if (name == "BitwiseNot") return apply(kXor, Input(0), number(-1));
+    if (name == "BitwiseAnd") return apply(kAnd, Input(0), Input(1));
+    if (name == "BitwiseOr") return apply(kOr, Input(0), Input(1));
+    if (name == "BitwiseXor") return apply(kXor, Input(0), Input(1));
+    if (name == "Mod")
+      return Add(
+          {op_.Int("fmod") ? Opcode::kIntegerRemainder : Opcode::kIntegerModulo, {Input(0), Input(1), -1}});
+    if (name != "Clip") return std::nullopt;
+    const int above = node_.input(1) ? apply(kMax, Input(0), Input(1)) : Input(0);
+    return node_.input(2) ? apply(kMin, above, Input(2)) : above;
+  }
+
   // Combines all inputs from the left.
   std::optional<int> Fold(BinaryOp op) {
     Opcode opcode = Opcode::kBinary;
     if (IsHeldAsInteger(TypeOf(0))) {
-      if (op == BinaryOp::kDiv || op == BinaryOp::kPow || op == BinaryOp::kPRelu) return std::nullopt;
+      if (op == BinaryOp::kPow || op == BinaryOp::kPRelu) return std::nullopt;
       opcode = ResultType() == kBool ? Opcode::kIntegerComparison : Opcode::kIntegerBinary;
     }
     int result = Input(0);

@@ -17,7 +17,7 @@ std::vector<StridedCopier> CopiesInto(const View& whole, const std::vector<View>
   int64_t start = 0;
   for (const View& part : parts) {
     const View place = whole.Sliced(axis, start, part.dims[axis]);
-    if (!part.HasPlaceOf(place)) copies.emplace_back(part, place, target);
+    if (part.size() > 0 && !part.HasPlaceOf(place)) copies.emplace_back(part, place, target);
     start += part.dims[axis];
   }
   return copies;
@@ -30,24 +30,36 @@ void EmitCopies(Lowering& lowering, std::string kernel, std::vector<StridedCopie
   });
 }
 
-// What fills the `count` positions before (or after) `inside` along an axis; it lies within `inside`.
-View BorderSource(const View& inside, int axis, int64_t count, bool after, const std::string& mode) {
-  const int64_t length = inside.dims[axis];
-  if (mode == "edge") return inside.Sliced(axis, after ? length - 1 : 0, count, 0);
-  if (mode == "wrap") return inside.Sliced(axis, after ? 0 : length - count, count);
-  return inside.Sliced(axis, after ? length - 2 : count, count, -1);
+// Adds the copies that fill `count` positions before or after `inside` along an axis, and widens `inside` by
+// them. The operand, which is `length` long, is at that end of it. A border that is longer than the operand
+// repeats itself, so each copy takes as many whole periods as have been written.
+void AddBorder(View& inside, int axis, int64_t length, int64_t count, bool after, const View& fill,
+               const std::string& mode, kernels::Target target, std::vector<StridedCopier>& copies) {
+  const bool wraps = mode == "wrap", reflects = mode == "reflect" && length > 1;
+  while (count > 0) {
+    const int64_t filled = inside.dims[axis];
+    const int64_t reach = wraps      ? filled / length * length
+                          : reflects ? (filled - 1) / (length - 1) * (length - 1)
+                                     : count;
+    const int64_t piece = std::min(count, reach);
+    const View border = inside.Sliced(axis, after ? filled : -piece, piece);
+    const View source = fill       ? fill.BroadcastTo(border.dims)
+                        : wraps    ? inside.Sliced(axis, after ? filled - reach : reach - piece, piece)
+                        : reflects ? inside.Sliced(axis, after ? filled - 2 : piece, piece, -1)
+                                   : inside.Sliced(axis, after ? filled - 1 : 0, piece, 0);
+    copies.emplace_back(source, border, target);
+    inside = inside.Sliced(axis, after ? 0 : -piece, filled + piece);
+    count -= piece;
+  }
 }
 
-// Whether every border can be copied from the inside in one piece.
-bool PadsAreShort(const Dims& pads, const Dims& dims, const std::string& mode) {
-  for (size_t i = 0; i < pads.size(); ++i) {
-    const size_t axis = i % dims.size();
-    const int64_t kept =
-        dims[axis] + std::min<int64_t>(pads[axis], 0) + std::min<int64_t>(pads[axis + dims.size()], 0);
-    if (kept <= 0 || (mode != "constant" && pads[i] < 0)) return false;
-    if ((mode == "reflect" && pads[i] >= kept) || (mode == "wrap" && pads[i] > kept)) return false;
+// Whether negative pads leave some of the operand along each axis.
+bool KeepsSomething(const Dims& pads, const Dims& dims) {
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    if (dims[axis] + std::min<int64_t>(pads[axis], 0) + std::min<int64_t>(pads[axis + dims.size()], 0) <= 0)
+      return false;
   }
-  return mode == "constant" || mode == "edge" || mode == "reflect" || mode == "wrap";
+  return true;
 }
 
 // A scalar view of what a constant Pad writes.
@@ -89,7 +101,8 @@ bool LowerPad(Lowering& lowering, const Node& node) {
   const std::string mode = op.String("mode");
   const std::optional<std::vector<Expr>> amounts = PadsOf(op, rank);
   const std::optional<Dims> pads = amounts ? ToConstants(*amounts) : std::nullopt;
-  if (!pads || !PadsAreShort(*pads, DimsOf(*node.input(0)), mode)) return false;
+  if (!pads || !KeepsSomething(*pads, DimsOf(*node.input(0)))) return false;
+  if (mode != "constant" && mode != "edge" && mode != "reflect" && mode != "wrap") return false;
   if (node.input(2) && node.input(2)->type.StaticSize() != 1) return false;
 
   View source = lowering.Read(*node.input(0));
@@ -104,15 +117,11 @@ bool LowerPad(Lowering& lowering, const Node& node) {
   std::vector<StridedCopier> copies = {{source, inside, lowering.target()}};
   // Axis by axis the inside grows to the whole, so corners are filled from borders.
   for (int axis = 0; axis < rank; ++axis) {
+    const int64_t length = inside.dims[axis];
     for (const bool after : {false, true}) {
-      const int64_t count = added(after ? axis + rank : axis);
-      if (count == 0) continue;
-      const View border = inside.Sliced(axis, after ? inside.dims[axis] : -count, count);
-      copies.emplace_back(
-          fill ? fill.BroadcastTo(border.dims) : BorderSource(inside, axis, count, after, mode), border,
-          lowering.target());
+      AddBorder(inside, axis, length, added(after ? axis + rank : axis), after, fill, mode, lowering.target(),
+                copies);
     }
-    inside = inside.Sliced(axis, -added(axis), whole.dims[axis]);
   }
   EmitCopies(lowering, "pad", std::move(copies));
   return true;

@@ -13,5 +13,7 @@ bool LowerPad(Lowering& lowering, const Node& node);
 bool LowerGather(Lowering& lowering, const Node& node);
 bool LowerGatherElements(Lowering& lowering, const Node& node);
 bool LowerGatherNd(Lowering& lowering, const Node& node);
+// ScatterElements, ScatterND and TensorScatter.
+bool LowerScatter(Lowering& lowering, const Node& node);
 
 }  // namespace graphweld

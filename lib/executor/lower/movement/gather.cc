@@ -6,6 +6,7 @@
 
 #include "executor/lower/movement/copy.h"
 #include "executor/lower/movement/families.h"
+#include "executor/lower/movement/indices.h"
 #include "ops/schema/op.h"
 #include "support/error.h"
 
@@ -29,18 +30,6 @@ void GatherRuns(const Gathering& shape, const std::byte* source, const int64_t* 
     for (int64_t i = first; i < last; ++i)
       std::memcpy(result + begin++ * run, table + positions[i] * run, run);
   }
-}
-
-// Checks an index and counts it from the start.
-int64_t Resolved(int64_t index, int64_t length) {
-  if (index < -length || index >= length) [[unlikely]]
-    Fail(ErrorKind::kInput, "the index ", index, " is outside an axis of length ", length);
-  return index < 0 ? index + length : index;
-}
-
-int64_t PositionAt(const View& indices, int64_t i, int64_t length) {
-  return Resolved(
-      indices.type == ElementType::kInt32 ? indices.data<int32_t>()[i] : indices.data<int64_t>()[i], length);
 }
 
 // Each output vector from as few input vectors as hold its elements. Both last vectors overlap their
@@ -76,7 +65,7 @@ bool LowerPermutation(Lowering& lowering, const Node& node, const Gathering& sha
     return false;
   }
   std::vector<int64_t> positions = node.input(1)->constant.ToInts();
-  for (int64_t& position : positions) position = Resolved(position, shape.length);
+  for (int64_t& position : positions) position = CheckedPosition(position, shape.length);
   const std::vector<kernels::LaneSource> sources = LaneSourcesOf(positions, shape.length, kernels->lanes);
   if (std::ssize(sources) > shape.count * 2 / 3) return false;
   const View in = lowering.ReadRows(*node.input(0), order), out = lowering.WriteRows(*node.output(), order);
@@ -106,25 +95,23 @@ void GatherElementRows(const View& walk, int64_t axis_stride, int64_t length, co
     }
     Element* const to = result.bits<Element>() + row * columns;
     for (int64_t i = 0; i < columns; ++i)
-      to[i] = from[i * step + Resolved(index[i * index_step], length) * axis_stride];
+      to[i] = from[i * step + CheckedPosition(index[i * index_step], length) * axis_stride];
   }
 }
 
 }  // namespace
 
 bool LowerGatherElements(Lowering& lowering, const Node& node) {
-  if (!node.Is("GatherElements") || SizeOf(node.input(0)->type.element) != sizeof(uint32_t)) return false;
+  if (!node.Is("GatherElements") || !ElementIndicesFit(node)) return false;
   const Dims dims = DimsOf(*node.input(0)), wanted = DimsOf(*node.input(1));
-  if (dims.size() != wanted.size()) return false;
   const int axis = NormalizeAxis(Op(node).Int("axis"), static_cast<int>(dims.size()));
-  for (int other = 0; other < std::ssize(dims); ++other) {
-    if (other != axis && wanted[other] > dims[other]) return false;
-  }
   View walk = lowering.Read(*node.input(0));
   const int64_t axis_stride = std::exchange(walk.strides[axis], 0);
   const View indices = lowering.Read(*node.input(1)), result = lowering.WriteDense(*node.output());
-  const auto gather = indices.type == ElementType::kInt32 ? GatherElementRows<uint32_t, int32_t>
-                                                          : GatherElementRows<uint32_t, int64_t>;
+  const auto gather = WithBitsOf(walk.type, [&]<typename Element>(Element) {
+    return indices.type == ElementType::kInt32 ? GatherElementRows<Element, int32_t>
+                                               : GatherElementRows<Element, int64_t>;
+  });
   lowering.Emit("gatherelements", [=](ThreadPool& pool) {
     pool.ParallelRanges(result.size() / wanted.back(), 4096 / wanted.back(),
                         [&](int64_t begin, int64_t end, int) {
@@ -134,25 +121,21 @@ bool LowerGatherElements(Lowering& lowering, const Node& node) {
   return true;
 }
 
-// The leading axes of the source count as one, and each tuple of indices as one position along it.
 bool LowerGatherNd(Lowering& lowering, const Node& node) {
-  if (!node.Is("GatherND") || Op(node).FindInt("batch_dims").value_or(0) != 0) return false;
+  if (!node.Is("GatherND")) return false;
+  const std::optional<IndexTuples> tuples = IndexTuples::Of(node);
+  if (!tuples) return false;
   const View source = lowering.ReadDense(*node.input(0)), indices = lowering.ReadDense(*node.input(1));
   const View result = lowering.WriteDense(*node.output());
-  const int64_t axes = indices.dims.back(), count = indices.size() / axes, width = SizeOf(source.type);
-  const int64_t run = result.size() / count * width;
+  const int64_t run = tuples->run * SizeOf(source.type);
   lowering.Emit("gathernd", [=](ThreadPool& pool) {
-    pool.ParallelRanges(
-        count, kCopyGrainBytes / std::max<int64_t>(run, 128), [&](int64_t begin, int64_t end, int) {
-          for (int64_t i = begin; i < end; ++i) {
-            int64_t position = 0;
-            for (int64_t axis = 0; axis < axes; ++axis)
-              position =
-                  position * source.dims[axis] + PositionAt(indices, i * axes + axis, source.dims[axis]);
-            std::memcpy(result.buffer->base + result.offset * width + i * run,
-                        source.buffer->base + source.offset * width + position * run, run);
-          }
-        });
+    const std::byte* from = source.bytes();
+    std::byte* to = result.bytes();
+    pool.ParallelRanges(tuples->count, kCopyGrainBytes / std::max<int64_t>(run, 128),
+                        [&](int64_t begin, int64_t end, int) {
+                          for (int64_t i = begin; i < end; ++i)
+                            std::memcpy(to + i * run, from + tuples->RunAt(indices, i) * run, run);
+                        });
   });
   return true;
 }

@@ -9,6 +9,8 @@ namespace graphweld {
 bool LowerLinear(Lowering& lowering, const Node& node);
 // Any other MatMul or Gemm.
 bool LowerMatMul(Lowering& lowering, const Node& node);
+// What the pass `einsum` leaves: diagonals, and three operands or more.
+bool LowerEinsum(Lowering& lowering, const Node& node);
 
 // MatMulInteger with constant weights, summed exactly.
 bool LowerMatMulInteger(Lowering& lowering, const Node& node);

@@ -14,4 +14,8 @@ bool LowerGroupNormalization(Lowering& lowering, const Node& node);
 bool LowerSoftmax(Lowering& lowering, const Node& node);
 bool LowerReduction(Lowering& lowering, const Node& node);
 
+// These take integers too, and that is all that the second takes.
+bool LowerCumSum(Lowering& lowering, const Node& node);
+bool LowerIntegerReduction(Lowering& lowering, const Node& node);
+
 }  // namespace graphweld

@@ -30,15 +30,6 @@ constexpr Reduction kReductions[] = {
     {"ReduceL2", "reduce.l2", ReduceOp::kL2},
 };
 
-// The order of the axes that are left, in their new numbering.
-AxisOrder WithoutAxes(const AxisOrder& order, const std::vector<bool>& removed) {
-  AxisOrder rest;
-  for (int axis : order) {
-    if (!removed[axis]) rest.push_back(std::count(removed.begin(), removed.begin() + axis, false));
-  }
-  return rest;
-}
-
 }  // namespace
 
 bool LowerReduction(Lowering& lowering, const Node& node) {
