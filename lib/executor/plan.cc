@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <list>
+#include <utility>
 
 #include "executor/lower/schedule_builder.h"
+#include "executor/nested/nested_session.h"
+#include "executor/prepare/open_length.h"
 #include "executor/prepare/plan_basis.h"
 #include "executor/prepare/specialization.h"
 #include "executor/runtime/runtime.h"
@@ -14,10 +17,16 @@
 namespace graphweld {
 namespace {
 
-// Each stage rewrites all that is left of the graph, so their number is bounded. The last takes the rest.
+// Each stage copies all that is left of the graph, so their number is bounded. The last takes the rest.
 constexpr int kMostStages = 48;
 // The variants of a later stage that are kept. They share the packed weights of the stage before them.
 constexpr size_t kSuccessorsKept = 4;
+constexpr int64_t kAnyLength = -1;
+
+bool HasBranch(const Model& model) {
+  return std::ranges::any_of(model.graph().node_pool,
+                             [](const Node* node) { return node->alive && node->Is("If"); });
+}
 
 }  // namespace
 
@@ -28,7 +37,11 @@ struct Assumption {
 
   bool HoldsFor(const Datum* datum) const {
     const Tensor& tensor = datum->tensor;
-    return tensor.type() == type && tensor.dims() == dims && (!pinned || tensor == pinned.tensor);
+    const auto fits = [](int64_t planned, int64_t given) {
+      return planned == given || planned == kAnyLength;
+    };
+    return tensor.type() == type && std::ranges::equal(dims, tensor.dims(), fits) &&
+           (!pinned || tensor == pinned.tensor);
   }
 
   ElementType type;
@@ -43,6 +56,7 @@ struct Stage {
 
   int64_t UnsharedBytes() const {
     int64_t bytes = unshared_bytes + (weights ? weights->bytes() : 0);
+    for (const auto& nested : schedule->nested) bytes += nested->UnsharedBytes();
     for (const Stage& next : successors) bytes += next.UnsharedBytes();
     return bytes;
   }
@@ -67,17 +81,27 @@ struct Plan::State {
     arguments.resize(inputs.size());
     first.model = PrivateCopy(model);
     BindInputs(first.model, inputs);
+    first.assumptions.reserve(inputs.size());
     for (const Datum& input : inputs) first.assumptions.emplace_back(input, false);
-    Compile(first, 0, basis ? &basis->weights : nullptr, start_ms);
+    open_axes = OpenAxesFor(inputs);
+    BindOpenLength(first.model, open_axes);
+    for (const OpenAxis& open : open_axes) first.assumptions[open.input].dims[open.axis] = kAnyLength;
+    Compile(first, 0, basis && basis->simplified, basis ? &basis->weights : nullptr, start_ms);
+  }
+
+  std::vector<OpenAxis> OpenAxesFor(std::span<const Datum> inputs) const {
+    if (!basis || basis->open_caches.empty()) return {};
+    return FindOpenAxes(basis->model, basis->open_caches, inputs);
   }
 
   // `inherited` holds the packed forms of the constants that the stage's model was copied with.
-  void Compile(Stage& stage, int depth, WeightCache* inherited, double start_ms) const {
-    const PlanOptions& options = runtime->options;
-    stage.removed_nodes = Specialize(stage.model, options.level, depth == 0 && basis && basis->simplified);
-    stage.partition = PartitionGraph(stage.model, depth + 1 < kMostStages);
+  void Compile(Stage& stage, int depth, bool simplified, WeightCache* inherited, double start_ms) const {
+    stage.removed_nodes = Specialize(stage.model, runtime->options.level, simplified);
+    const bool in_body = runtime->role == SessionRole::kSubgraph;
+    stage.partition = open_axes.empty() ? PartitionGraph(stage.model, depth + 1 < kMostStages, in_body)
+                                        : PartitionByLength(stage.model);
     stage.schedule = BuildSchedule(
-        stage.model, stage.partition, options, source_nodes,
+        stage.model, stage.partition, *runtime, source_nodes,
         {runtime->ArenaOfStage(depth), inherited, on_caches && depth == 0 ? &runtime->caches : nullptr});
     if (stage.partition.has_later) stage.weights = std::make_unique<WeightCache>(stage.model, inherited);
     stage.results.resize(stage.partition.results.size());
@@ -111,7 +135,10 @@ struct Plan::State {
     }
     next.model = stage.model.Clone();
     CutAt(next.model, boundary, stage.partition.pinned, data);
-    Compile(next, depth, stage.weights.get(), start_ms);
+    // The passes have seen these nodes with the stage before, and shapes that depend on data may differ on
+    // every run. Only a plan for one shape can afford to run them again on the branch that is taken.
+    const bool simplified = !NeedsStaticPasses(next.model) && (basis || !HasBranch(next.model));
+    Compile(next, depth, simplified, stage.weights.get(), start_ms);
     known.splice(known.begin(), fresh);
     return next;
   }
@@ -126,6 +153,7 @@ struct Plan::State {
   std::shared_ptr<Runtime> runtime;
   std::shared_ptr<PlanBasis> basis;  // Null outside a session.
   bool on_caches = false;
+  std::vector<OpenAxis> open_axes;
   int source_nodes = 0;
   int64_t original_nodes = 0;
   Stage first;
@@ -153,7 +181,9 @@ Plan::~Plan() = default;
 
 bool Plan::Accepts(std::span<const Datum> inputs) const {
   return std::ranges::equal(state_->first.assumptions, inputs, &Assumption::HoldsFor, {},
-                            [](const Datum& input) { return &input; });
+                            [](const Datum& input) { return &input; }) &&
+         (state_->open_axes.empty() ||
+          (state_->OpenAxesFor(inputs) == state_->open_axes && state_->basis->HoldsFor(inputs)));
 }
 
 int64_t Plan::UnsharedBytes() const { return state_->first.UnsharedBytes(); }
@@ -163,10 +193,10 @@ void Plan::Execute(std::span<const Datum> inputs, std::vector<double>* step_ms) 
   Require(inputs.size() == state_->arguments.size(), "the number of inputs is not the planned one");
   for (size_t i = 0; i < inputs.size(); ++i) state_->arguments[i] = &inputs[i];
   std::span<const Datum* const> arguments = state_->arguments;
-  Require(stage->Accepts(arguments), "the inputs do not have the planned types and shapes");
+  Require(Accepts(inputs), "the inputs do not have the planned types and shapes");
   if (step_ms) step_ms->clear();
   for (int depth = 1;; ++depth) {
-    stage->schedule->Run(arguments, state_->runtime->pool, step_ms);
+    stage->schedule->Run(arguments, *state_->runtime->pool, step_ms);
     std::ranges::transform(stage->schedule->results, stage->results.begin(), &Slot::datum);
     if (!stage->partition.has_later) return;
     arguments = stage->results;
@@ -175,16 +205,32 @@ void Plan::Execute(std::span<const Datum> inputs, std::vector<double>* step_ms) 
 }
 
 std::vector<Datum> Plan::Run(std::span<const Datum> inputs) {
-  Execute(inputs);
+  Execute(inputs, state_->runtime->step_ms);
+  const Stage* last = &state_->first;
+  while (last->partition.has_later) last = &last->successors.front();
   std::vector<Datum> outputs;
-  for (const Datum* result : state_->Path().back()->results) outputs.push_back(Owned(*result));
+  outputs.reserve(last->results.size());
+  for (Slot* result : last->schedule->results)
+    outputs.push_back(result->is_handed_over ? std::exchange(result->own, {}) : Owned(*result->datum));
   return outputs;
+}
+
+uint64_t Plan::KernelsHash() const {
+  uint64_t hash = 0;
+  for (const Stage* stage : state_->Path()) {
+    for (const Step& step : stage->schedule->steps)
+      hash = hash * 31 + std::hash<std::string>()(step.info.kernel);
+  }
+  return hash;
 }
 
 std::vector<StepInfo> Plan::steps() const {
   std::vector<StepInfo> steps;
   for (const Stage* stage : state_->Path()) {
-    for (const Step& step : stage->schedule->steps) steps.push_back(step.info);
+    for (const Step& step : stage->schedule->steps) {
+      steps.push_back(step.info);
+      if (step.inner) step.inner->AppendTo(steps);
+    }
   }
   if (!state_->basis) return steps;
   for (StepInfo& step : steps) step.origins = state_->basis->SourceNodes(step.origins);
@@ -199,16 +245,17 @@ PlanStatistics Plan::statistics() const {
     total.compilation_time_ms += stage->compilation_time_ms;
     total.optimized_nodes += std::ssize(stage->partition.now);
     total.dead_nodes_eliminated += stage->removed_nodes;
-    total.execution_steps += std::ssize(schedule.steps);
     total.arena_bytes += schedule.arena_size.bytes;
     total.live_bytes += schedule.arena_size.live_bytes;
     total.weight_bytes += schedule.packed_bytes;
     for (const Tensor& weight : schedule.weights_in_place) total.weight_bytes += weight.byte_size();
+    for (const auto& nested : schedule.nested) nested->AddMemoryTo(total);
   }
   if (state_->basis) total.dead_nodes_eliminated += state_->basis->removed_nodes;
   for (const StepInfo& step : steps()) {
+    total.execution_steps += 1;
     total.fusions_applied += step.fused();
-    total.reference_steps += step.kernel.starts_with("reference:");
+    total.reference_steps += IsReferenceKernel(step.kernel);
     total.flops += step.flops;
   }
   return total;

@@ -10,6 +10,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
@@ -37,8 +38,12 @@ struct ChoicePoint {
   size_t taken = 0;
 };
 
+// The kernel of a step that the reference evaluates is named by this and the operator.
+inline constexpr std::string_view kReferencePrefix = "reference:";
+inline bool IsReferenceKernel(std::string_view kernel) { return kernel.starts_with(kReferencePrefix); }
+
 struct StepInfo {
-  std::string kernel;        // "conv3x3+add+relu"; "reference:NonZero" for the fallback.
+  std::string kernel;        // "conv3x3+add+relu"; "reference:Det" for the fallback.
   std::string name;          // The label of its first node.
   Dims dims;                 // Of its last result.
   std::vector<int> origins;  // Ids of the nodes that it computes, in the model given to the plan.
@@ -83,17 +88,19 @@ class Plan {
   bool Accepts(std::span<const Datum> inputs) const;
 
   // Runs on inputs of the planned shapes and leaves the outputs in the arena. Allocates nothing, unless it
-  // builds a stage or a step falls back to the reference. `step_ms` receives the time of each of steps().
+  // builds a stage, or has a step of runtime/datum_step.h. `step_ms` receives the time of each of steps().
   void Execute(std::span<const Datum> inputs, std::vector<double>* step_ms = nullptr);
   // Executes, and returns copies of the outputs.
   std::vector<Datum> Run(std::span<const Datum> inputs);
 
-  // These cover the stages of the last run; before any run, the first stage.
+  // These cover the stages of the last run; before any run, the first stage. The steps of a loop's body
+  // follow the loop's own, once it has run.
   std::vector<StepInfo> steps() const;
   PlanStatistics statistics() const;
   const PlanOptions& options() const;
 
  private:
+  friend class InnerSteps;
   friend class Session;
   // With `on_caches`, the plan reads the runtime's caches in place of their inputs, and leaves empty the
   // outputs that it appends to them.
@@ -101,6 +108,8 @@ class Plan {
        bool on_caches);
   // The constants and packed weights that would be freed with the plan.
   int64_t UnsharedBytes() const;
+  // Tells apart the lists of steps that different branches give, for less than steps() costs.
+  uint64_t KernelsHash() const;
 
   struct State;
   std::unique_ptr<State> state_;

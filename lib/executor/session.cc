@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "executor/prepare/plan_basis.h"
+#include "executor/prepare/typical_inputs.h"
 #include "executor/runtime/runtime.h"
 
 namespace graphweld {
@@ -36,14 +37,18 @@ Session::Session(const Model& model, PlanOptions options, SessionLimits limits)
   for (const CacheLink& link : FindCacheLinks(model)) runtime_->caches.emplace_back(link);
 }
 
+Session::Session(std::shared_ptr<PlanBasis> basis, std::shared_ptr<Runtime> runtime)
+    : runtime_(std::move(runtime)), source_(std::move(basis)) {}
+
 std::shared_ptr<PlanBasis> Session::BasisFor(std::span<const Datum> inputs) {
-  if (!HasOpenDimensions(source_->model)) return source_;
+  if (source_->simplified || !HasOpenDimensions(source_->model)) return source_;
   std::vector<int> signature = SignatureOf(inputs);
   auto found = simplified_.find(signature);
   if (found == simplified_.end()) {
     std::shared_ptr<PlanBasis> basis = PlanBasis::Simplified(source_->model, inputs, options().level);
     if (simplified_.size() == kMostSignatures) {
       plans_.clear();
+      counted_bytes_ = 0;
       simplified_.clear();
     }
     found = simplified_.emplace(std::move(signature), std::move(basis)).first;
@@ -51,7 +56,23 @@ std::shared_ptr<PlanBasis> Session::BasisFor(std::span<const Datum> inputs) {
   return found->second->HoldsFor(inputs) ? found->second : source_;
 }
 
+void Session::PlanAhead() {
+  for (const std::vector<Datum>& inputs : TypicalInputs(source_->model)) {
+    try {
+      PlanFor(inputs);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kInternal) throw;
+    }
+  }
+}
+
 Plan& Session::PlanFor(std::span<const Datum> inputs, bool on_caches) {
+  // The latest plan has run since it was counted, and a run adds stages and nested plans.
+  const auto count_latest = [&] {
+    const int64_t bytes = plans_.front().plan.UnsharedBytes();
+    counted_bytes_ += bytes - std::exchange(plans_.front().bytes, bytes);
+  };
+  if (!plans_.empty()) count_latest();
   const auto found = std::ranges::find_if(
       plans_, [&](const KeptPlan& kept) { return kept.on_caches == on_caches && kept.plan.Accepts(inputs); });
   if (found != plans_.end()) {
@@ -60,9 +81,10 @@ Plan& Session::PlanFor(std::span<const Datum> inputs, bool on_caches) {
     Plan plan(runtime_, BasisFor(inputs), inputs, on_caches);
     plans_.push_front({std::move(plan), on_caches});
     ++plans_built_;
+    count_latest();
   }
-  // Checked on every call, since a run adds stages to its plan.
-  while (plans_.size() > 1 && (std::ssize(plans_) > limits_.plans || PlanBytes() > limits_.plan_bytes)) {
+  while (plans_.size() > 1 && (std::ssize(plans_) > limits_.plans || counted_bytes_ > limits_.plan_bytes)) {
+    counted_bytes_ -= plans_.back().bytes;
     plans_.pop_back();
   }
   return plans_.front().plan;
@@ -80,7 +102,15 @@ std::vector<Datum> Session::Decode(std::span<const Datum> inputs) {
             " has no value, and no cache to go on from");
     argument = cache.Placeholder();
   }
-  std::vector<Datum> outputs = PlanFor(arguments, true).Run(arguments);
+  std::vector<Datum> outputs;
+  try {
+    outputs = PlanFor(arguments, true).Run(arguments);
+  } catch (...) {
+    // The regions of some layers may have appended already.
+    for (GrowingCache& cache : runtime_->caches)
+      cache.SetLength(arguments[cache.link().input].tensor.dims()[cache.link().axis]);
+    throw;
+  }
   // A plan cannot append in place to an empty cache, nor in a later stage.
   for (GrowingCache& cache : runtime_->caches) {
     if (const Datum present = std::exchange(outputs[cache.link().output], {})) cache.Assign(present.tensor);

@@ -2,6 +2,7 @@
 //
 // A session owns the threads, the arena and the packed weights, and its plans share them. It runs the passes
 // once, with the inputs' dimensions left open, so the plan for a new shape only binds sizes and emits steps.
+// A decoder's steps share one plan, in which only the nodes that see the cache's length are planned again.
 #pragma once
 
 #include <cstdint>
@@ -35,6 +36,11 @@ class Session {
   // The session does not refer to `model` afterwards. Throws kUnsupported when the CPU lacks the target.
   explicit Session(const Model& model, PlanOptions options = {}, SessionLimits limits = {});
 
+  // Does now what the first runs would otherwise pay for: runs the passes, and packs the weights by planning
+  // for typical sizes of the declared inputs. If the model does not take those sizes, that is left to the
+  // runs.
+  void PlanAhead();
+
   // Takes the inputs, and throws, like Plan's constructor. Returns copies of the outputs.
   std::vector<Datum> Run(std::span<const Datum> inputs) { return PlanFor(inputs).Run(inputs); }
 
@@ -44,6 +50,7 @@ class Session {
   // Like Run, but a decoder's key/value caches stay in the session and grow in place, so a step costs no copy
   // of them. A cache is an input to which the graph appends to give an output. Giving that input starts the
   // cache anew, and leaving it empty goes on from the last Decode. That output comes back empty.
+  // A step that fails appends nothing.
   std::vector<Datum> Decode(std::span<const Datum> inputs);
   std::vector<int> CacheInputs() const;
   // A copy of what the cache of this input holds: the output that the last Decode left empty.
@@ -53,9 +60,13 @@ class Session {
   const PlanOptions& options() const;
 
  private:
+  friend class NestedSession;
+  Session(std::shared_ptr<PlanBasis> basis, std::shared_ptr<Runtime> runtime);
+
   struct KeptPlan {
     Plan plan;
     bool on_caches;
+    int64_t bytes = 0;  // Unshared, when it was last the latest.
   };
 
   Plan& PlanFor(std::span<const Datum> inputs, bool on_caches);
@@ -68,6 +79,7 @@ class Session {
   std::map<std::vector<int>, std::shared_ptr<PlanBasis>> simplified_;  // By the inputs' types and ranks.
   std::list<KeptPlan> plans_;                                          // The most recently used first.
   int64_t plans_built_ = 0;
+  int64_t counted_bytes_ = 0;  // The sum of the plans' `bytes`.
 };
 
 }  // namespace graphweld

@@ -12,6 +12,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <ctime>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -53,34 +54,44 @@ std::vector<Datum> InputsAt(const Model& model, const std::vector<int>& caches, 
   return inputs;
 }
 
+// The medians of what the first run at a shape takes longer than the second, and of the second.
+void PrintCost(const char* title, std::vector<double> first, const std::vector<double>& second) {
+  std::ranges::transform(first, second, first.begin(), std::minus());
+  std::printf("%-25s %9.2f ms, and a new shape %.2f ms more: %.1f%%\n", title, Median(second), Median(first),
+              100 * Median(first) / Median(second));
+}
+
+// Each length twice, from a cache that is given anew and is then one step old.
+void ReportDecoding(Session& session, const Model& model, int64_t length) {
+  const std::vector<int> caches = session.CacheInputs();
+  std::vector<double> times[2];
+  for (int shape = 0; shape < kShapes; ++shape, length += 2) {
+    for (std::vector<double>& each : times) {
+      session.Decode(InputsAt(model, caches, length));
+      std::vector<Datum> inputs = InputsAt(model, caches, length + 1);
+      for (const int cache : caches) inputs[cache] = {};
+      each.push_back(CpuMs([&] { session.Decode(inputs); }));
+    }
+  }
+  PrintCost("step with caches in place", times[0], times[1]);
+}
+
 void Report(const Model& model, int64_t length) {
   Session session(model);
   const std::vector<int> caches = session.CacheInputs();
-  std::vector<Datum> inputs = InputsAt(model, caches, length);
-  std::printf("first plan                %9.2f ms\n", CpuMs([&] { session.PlanFor(inputs); }));
-  session.Run(inputs);
+  std::printf("planning ahead            %9.2f ms\n", CpuMs([&] { session.PlanAhead(); }));
   const int64_t packed = session.statistics().shared_weight_bytes;
-  std::vector<double> planning, running;
+  std::vector<Datum> inputs = InputsAt(model, caches, length);
+  std::printf("first run                 %9.2f ms\n", CpuMs([&] { session.Run(inputs); }));
+  std::vector<double> first, running;
   for (int shape = 1; shape <= kShapes; ++shape) {
     inputs = InputsAt(model, caches, length + shape);
-    planning.push_back(CpuMs([&] { session.PlanFor(inputs); }));
+    first.push_back(CpuMs([&] { session.Run(inputs); }));
     running.push_back(CpuMs([&] { session.Run(inputs); }));
   }
-  std::printf("new shape                 %9.2f ms, %.1f%% of a run; %ld bytes packed in all\n",
-              Median(planning), 100 * Median(planning) / Median(running),
-              session.statistics().shared_weight_bytes - packed);
-  std::printf("run                       %9.2f ms, %zu steps\n", Median(running),
-              session.PlanFor(inputs).steps().size());
-
-  if (!caches.empty()) {
-    std::vector<double> decoding;
-    for (int step = 0; step <= kShapes; ++step) {
-      inputs = InputsAt(model, caches, length + step);
-      for (const int cache : step > 0 ? caches : std::vector<int>()) inputs[cache] = {};
-      decoding.push_back(CpuMs([&] { session.Decode(inputs); }));
-    }
-    std::printf("step with caches in place %9.2f ms, with its plan\n", Median(decoding));
-  }
+  PrintCost("run", first, running);
+  if (!caches.empty()) ReportDecoding(session, model, length);
+  std::printf("packed by the runs        %9ld bytes\n", session.statistics().shared_weight_bytes - packed);
 
   inputs = InputsAt(model, caches, length + kShapes / 2);
   std::optional<Plan> plan;

@@ -157,6 +157,91 @@ TEST_CASE("decoding on the session's caches gives what passing them in and out g
   }
 }
 
+// Two layers with a mask over the past and the new tokens. `between` computes h from the first layer's y0.
+std::string MaskedDecoder(const char* between) {
+  return StrCat(
+      R"((float[1,2,n,8] x, float[1,2,p,8] pk, float[1,2,p,8] pv, float[1,2,p,8] pk1, float[1,2,p,8] pv1,
+      int64[1,t] m, float[8,8] w0, float[8,8] w1) => (y, k, v, k1, v1) <float big = {-1000}> {
+      f = Cast<to=1>(m) mask = Mul(f, big)
+      a = MatMul(x, w0) k = Concat<axis=2>(pk, a) v = Concat<axis=2>(pv, x) y0 = Attention(a, k, v, mask) )",
+      between, R"(
+      b = MatMul(h, w1) k1 = Concat<axis=2>(pk1, b) v1 = Concat<axis=2>(pv1, h) y = Attention(b, k1, v1, mask) })");
+}
+
+std::vector<Datum> MaskedStep(int64_t past, const std::vector<Datum>& earlier_outputs) {
+  std::vector<Datum> inputs = earlier_outputs;
+  inputs[0] = NormalTensor({1, 2, 1, 8}, past);
+  Tensor mask(ElementType::kInt64, {1, past + 1});
+  mask.SetInt(past / 2, 1);
+  inputs.emplace_back(mask);
+  return inputs;
+}
+
+TEST_CASE("one plan serves all the lengths of a decoder's caches") {
+  // In the later two, more than its own layer reads a present or a past.
+  for (const char* between :
+       {"h = Tanh(y0)", "c = MatMul(y0, w1) h = Attention(c, k, v)",
+        "c = MatMul(y0, w1) h = Attention(c, pk, pv)",
+        "c = MatMul(y0, w1) s = Shape(k) z = ReduceSum(s) l = Cast<to=1>(z) h = Div(c, l)"}) {
+    INFO(std::string(between));
+    const Model model = ModelOf(MaskedDecoder(between).c_str());
+    for (const int level : {0, 2}) {
+      Session passing(model, {.level = level}), keeping(model, {.level = level});
+      std::vector<Datum> expected = {{}};
+      for (unsigned cache = 0; cache < 4; ++cache) expected.emplace_back(NormalTensor({1, 2, 61, 8}, cache));
+      for (int64_t past = 61; past < 67; ++past) {
+        std::vector<Datum> inputs = MaskedStep(past, expected);
+        expected = EvaluateModel(model, inputs);
+        CheckAgreement(passing.Run(inputs), expected);
+        if (past > 61) std::fill_n(inputs.begin() + 1, 4, Datum());
+        std::vector<Datum> outputs = keeping.Decode(inputs);
+        for (int cache = 1; cache <= 4; ++cache) outputs[cache] = keeping.CacheContents(cache);
+        CheckAgreement(outputs, expected);
+      }
+      CHECK(passing.statistics().plans_built == 1);
+      CHECK(keeping.statistics().plans_built == 1);
+    }
+  }
+}
+
+TEST_CASE("a step that fails leaves the caches as they were") {
+  const Model model = ModelOf(R"((float[1,n] x, float[1,p] past, int64[1] i) => (y, present) {
+      present = Concat<axis=1>(past, x) s = ReduceSum(present) y = Gather(s, i) })");
+  Session session(model);
+  const Tensor x = NormalTensor({1, 1});
+  session.Decode(std::vector<Datum>{x, NormalTensor({1, 3}), Tensor::Int64s({0})});
+  const Tensor before = session.CacheContents(1);
+  CHECK_THROWS_AS(session.Decode(std::vector<Datum>{x, {}, Tensor::Int64s({5})}), Error);
+  CHECK(session.CacheContents(1) == before);
+}
+
+TEST_CASE("planning ahead packs the weights, and bears with a model that refuses its guesses") {
+  const Model model = ModelOf("(float[b,n,128] x, float[128,128] w) => (y) { y = MatMul(x, w) }");
+  Session session(model);
+  session.PlanAhead();
+  const int64_t packed = session.statistics().shared_weight_bytes;
+  CHECK(packed > 0);
+  for (const int64_t length : {2, 40}) CheckSessionRun(session, model, {NormalTensor({1, length, 128})});
+  CHECK(session.statistics().shared_weight_bytes == packed);
+
+  const Model choosy = ModelOf("(float[n] x) => (y) <int64[2] s = {7,-1}> { y = Reshape(x, s) }");
+  Session other(choosy);
+  other.PlanAhead();
+  CheckSessionRun(other, choosy, {NormalTensor({14})});
+}
+
+TEST_CASE("weights that the passes make are shared, though the model has a loop, a sequence or an Einsum") {
+  for (const char* rest : {R"(y = Einsum<equation="ij,ij,ij->i">(h, h, h))",
+                           "s = SplitToSequence(h) y = ConcatFromSequence<axis=1>(s)",
+                           R"(n = Size(x) y = Loop<body = b (int64 i, bool c, a) => (d, z) {
+                              d = Identity(c) z = Add(a, h) }>(n, , h))"}) {
+    const std::string graph = StrCat(R"((float[n,32] x, float[32,40] w1, float[32,40] w2) => (y) {
+        p = MatMul(x, w1) q = MatMul(x, w2) h = Mul(p, q) )",
+                                     rest, "}");
+    CheckSharedWeights(graph.c_str(), {{2, 32}, {3, 32}});
+  }
+}
+
 TEST_CASE("a cache that grows in place takes no room in the arena") {
   for (const char* graph : {kConcatenatingDecoder, kAttendingDecoder}) {
     const Model model = ModelOf(graph);
@@ -167,8 +252,7 @@ TEST_CASE("a cache that grows in place takes no room in the arena") {
                          Error);
     session.Decode(inputs);
     CHECK(session.statistics().arena_bytes < past.byte_size() / 10);
-    session.Run(inputs);
-    CHECK(session.statistics().arena_bytes > 2 * past.byte_size());
+    CHECK(Plan(model, inputs).statistics().arena_bytes > 2 * past.byte_size());
   }
 }
 

@@ -1,13 +1,16 @@
 #include "executor/lower/schedule_builder.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "executor/lower/movement/copy.h"
 #include "executor/lower/placement.h"
+#include "executor/lower/selection/unsized.h"
+#include "executor/nested/nested_kernels.h"
 #include "executor/prepare/specialization.h"
 #include "executor/prepare/stored_weights.h"
-#include "executor/runtime/reference_step.h"
+#include "executor/runtime/datum_step.h"
 #include "ops/reference/interpreter.h"
 #include "ops/schema/definition.h"
 #include "support/integers.h"
@@ -24,23 +27,29 @@ int64_t DistinctBytes(const View& view) {
 
 bool IsEmpty(const Value* value) { return value->type.StaticSize() == 0; }
 
-// Whether families are asked about the node. Resize's unused parameters are empty tensors by convention.
+// Resize's unused parameters are empty tensors by convention, and a cache starts empty.
+bool MayBeEmpty(const Node& node, size_t input) {
+  if (node.Is("Resize")) return input > 0 && node.inputs[input]->is_constant();
+  return node.Is("Concat") || (node.Is("Attention") && (input == 4 || input == 5));
+}
+
+// Whether families are asked about the node.
 bool SuitsFamilies(const Node& node) {
   const auto suits = [](const Value* value) { return !value || (IsPlannable(*value) && !IsEmpty(value)); };
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    const bool unused_parameter =
-        i > 0 && node.Is("Resize") && node.inputs[i] && node.inputs[i]->is_constant();
-    if (!unused_parameter && !suits(node.inputs[i])) return false;
+    if (!suits(node.inputs[i]) && !(IsPlannable(*node.inputs[i]) && MayBeEmpty(node, i))) return false;
   }
   return node.is_standard() && std::ranges::all_of(node.outputs, suits);
 }
 
 class ScheduleBuilder final : public Lowering {
  public:
-  ScheduleBuilder(Model& model, const PlanOptions& options, int source_nodes, const StageMemory& memory,
+  ScheduleBuilder(Model& model, const Runtime& runtime, int source_nodes, const StageMemory& memory,
                   StepSchedule& schedule)
       : model_(model),
-        options_(options),
+        options_(runtime.options),
+        is_nested_(runtime.role != SessionRole::kModel),
+        nested_(model, runtime, memory.weights, schedule.nested),
         source_nodes_(source_nodes),
         memory_(memory),
         schedule_(schedule),
@@ -60,7 +69,11 @@ class ScheduleBuilder final : public Lowering {
       states_[node->id] = SuitsFamilies(*node) ? State::kOpen : State::kForReference;
       if (node->output() && StoredFormOf(*node->output())) states_[node->id] = State::kStoredWeights;
     }
-    for (const Node* node : partition.now) {
+    auto region = partition.regions.begin();
+    for (size_t next = 0;; ++next) {
+      for (; region != partition.regions.end() && region->position == next; ++region) LowerRegion(*region);
+      if (next == partition.now.size()) break;
+      const Node* node = partition.now[next];
       if (states_[node->id] == State::kDone || states_[node->id] == State::kStoredWeights) continue;
       LowerNode(*node);
       if (!partition.has_later) DropSpentConstants();
@@ -71,6 +84,7 @@ class ScheduleBuilder final : public Lowering {
       schedule_.results.push_back(!partition.has_later && GrowsInPlace(result, i) ? NewSlot()
                                                                                   : Export(result, exported));
     }
+    if (is_nested_ && !partition.has_later) WriteIntoNewTensors(exported);
     for (const auto& [slot, view] : exported) view.buffer->last_step = StepCount();
     AllocateArena();
     for (const auto& [slot, view] : exported) slot->own = Borrowed(view);
@@ -161,6 +175,7 @@ class ScheduleBuilder final : public Lowering {
     schedule_.steps.push_back({{.kernel = std::move(kernel)}, std::move(body)});
   }
   void EmitCopy(const View& from, const View& to) override {
+    if (to.size() == 0) return;
     const StridedCopier copier(from, to, target());
     schedule_.steps.push_back({{.kernel = copier.name(), .dims = to.dims, .bytes = 2 * DistinctBytes(to)},
                                [copier](ThreadPool& pool) { copier.Run(pool); }});
@@ -235,7 +250,7 @@ class ScheduleBuilder final : public Lowering {
       const CacheLink& link = cache.link();
       const Value &past = *model_.graph().inputs[link.input],
                   &present = *model_.graph().outputs()[link.output];
-      if (IsEmpty(&past)) continue;
+      if (IsEmpty(&past) || !IsPlannable(past)) continue;  // A region takes care of an open length.
       const bool grows = !partition.has_later && IsPlannable(present) && std::ranges::count(links, link) > 0;
       const int64_t capacity = GrowingCache::CapacityFor(DimsOf(grows ? present : past)[link.axis]);
       schedule_.caches.push_back({&cache, capacity});
@@ -309,7 +324,7 @@ class ScheduleBuilder final : public Lowering {
     group_.Begin(StepCount());
     group_.nodes.push_back(&node);
     if (!offered || std::ranges::none_of(AllFamilies(), [&](Family family) { return family(*this, node); })) {
-      LowerByReference(node);
+      LowerOnDatums(node);
     }
     EndGroup(node.Label());
   }
@@ -326,13 +341,28 @@ class ScheduleBuilder final : public Lowering {
     }
   }
 
-  void LowerByReference(const Node& node) {
+  void LowerOnDatums(const Node& node) {
     states_[node.id] = State::kDoneByReference;
     if (const std::string missing = MissingKernel(model_, node); !missing.empty()) {
       Fail(ErrorKind::kUnsupported, "node ", node.Label(), ": no kernel for ", missing);
     }
+    DatumKernel kernel = nested_.ForSubgraphs(node);
+    if (!kernel) kernel = UnsizedKernel(node, target());
+    if (!kernel) kernel = ReferenceKernel(model_, node);
+    EmitOnDatums(kernel, OperandsOf(node), node.outputs);
+  }
+
+  void LowerRegion(const OpenRegion& region) {
+    group_.Begin(StepCount());
+    group_.nodes = region.nodes;
+    EmitOnDatums(nested_.ForRegion(region, memory_.caches), region.inputs, region.results);
+    EndGroup(region.nodes.back()->Label());
+  }
+
+  void EmitOnDatums(const DatumKernel& kernel, std::span<const Value* const> inputs,
+                    std::span<const Value* const> outputs) {
     std::vector<Place> operands;
-    for (const Value* value : OperandsOf(node)) {
+    for (const Value* value : inputs) {
       Place& place = operands.emplace_back(Place{value});
       if (value->is_constant()) continue;
       if (IsPlannable(*value)) {
@@ -342,16 +372,18 @@ class ScheduleBuilder final : public Lowering {
       }
     }
     std::vector<Place> results;
-    for (const Value* value : node.outputs) {
+    for (const Value* value : outputs) {
       Place& place = results.emplace_back(Place{value});
       if (!value || value->uses.empty()) continue;
       if (IsPlannable(*value)) {
         place.view = WriteDense(*value);
       } else {
         place.slot = slots_[value->id] = NewSlot();
+        place.slot->is_handed_over = kernel.makes_copies && value->output_uses == 1;
       }
     }
-    Emit("reference:" + node.op, ReferenceStep(model_, node, std::move(operands), std::move(results)));
+    Emit(kernel.name, DatumStep(kernel, std::move(operands), std::move(results)));
+    schedule_.steps.back().inner = kernel.inner;
   }
 
   // Extends the lifetimes of the group's buffers and describes its steps, which share its cost evenly.
@@ -374,6 +406,7 @@ class ScheduleBuilder final : public Lowering {
       StepInfo& info = schedule_.steps[step].info;
       info.dims = group_.dims;
       info.origins = origins;
+      if (schedule_.steps[step].inner) continue;  // Its inner steps have the cost.
       info.flops = flops / static_cast<double>(group_.kernels.size());
       info.bytes = group_.bytes / std::ssize(group_.kernels);
     }
@@ -395,6 +428,24 @@ class ScheduleBuilder final : public Lowering {
     return slot;
   }
 
+  // A nested plan's results are always taken out of it, so those that fill a buffer alone are spared the
+  // copy.
+  void WriteIntoNewTensors(std::vector<std::pair<Slot*, View>>& exported) {
+    std::map<const Buffer*, int> readers;
+    std::map<const Slot*, int> listings;
+    for (const auto& [slot, view] : exported) ++readers[view.buffer];
+    for (const Slot* slot : schedule_.results) ++listings[slot];
+    std::erase_if(exported, [&](const std::pair<Slot*, View>& result) {
+      const auto& [slot, view] = result;
+      const bool fills = view.offset == 0 && view.buffer->bytes == ByteSizeOf(view.type, view.dims);
+      if (!fills || readers[view.buffer] > 1 || listings[slot] > 1) return false;
+      view.buffer->in_arena = false;
+      slot->is_handed_over = true;
+      schedule_.new_tensors.push_back({slot, view});
+      return true;
+    });
+  }
+
   void AllocateArena() {
     std::vector<Buffer*> used;
     for (Buffer& buffer : schedule_.buffers) {
@@ -407,6 +458,8 @@ class ScheduleBuilder final : public Lowering {
 
   Model& model_;
   const PlanOptions& options_;
+  bool is_nested_;
+  NestedKernels nested_;
   int source_nodes_;
   StageMemory memory_;
   StepSchedule& schedule_;
@@ -419,11 +472,10 @@ class ScheduleBuilder final : public Lowering {
 
 }  // namespace
 
-std::unique_ptr<StepSchedule> BuildSchedule(Model& model, const Partition& partition,
-                                            const PlanOptions& options, int source_nodes,
-                                            const StageMemory& memory) {
+std::unique_ptr<StepSchedule> BuildSchedule(Model& model, const Partition& partition, const Runtime& runtime,
+                                            int source_nodes, const StageMemory& memory) {
   auto schedule = std::make_unique<StepSchedule>();
-  ScheduleBuilder(model, options, source_nodes, memory, *schedule).Run(partition);
+  ScheduleBuilder(model, runtime, source_nodes, memory, *schedule).Run(partition);
   return schedule;
 }
 

@@ -8,13 +8,14 @@
 namespace graphweld {
 namespace {
 
-const Value* BeforeIdentities(const Value* value) {
-  while (const Node* identity = value ? value->ProducedBy("Identity") : nullptr) value = identity->input(0);
+const Value* SourceOfCopy(const Value* value, bool through_casts) {
+  while (value && (value->ProducedBy("Identity") || (through_casts && value->ProducedBy("Cast"))))
+    value = value->producer->input(0);
   return value;
 }
 
-std::optional<CacheLink> LinkTo(const Graph& graph, int output) {
-  const Value* present = BeforeIdentities(graph.outputs()[output]);
+std::optional<CacheLink> LinkTo(const Graph& graph, int output, bool through_casts) {
+  const Value* present = SourceOfCopy(graph.outputs()[output], through_casts);
   const Value* past = nullptr;
   int64_t axis = 2;
   if (const Node* concat = present->ProducedBy("Concat")) {
@@ -25,7 +26,7 @@ std::optional<CacheLink> LinkTo(const Graph& graph, int output) {
     past =
         attention->input(Op(*attention).InputIndex(present->output_index == 1 ? "past_key" : "past_value"));
   }
-  const auto input = std::ranges::find(graph.inputs, BeforeIdentities(past));
+  const auto input = std::ranges::find(graph.inputs, SourceOfCopy(past, through_casts));
   if (input == graph.inputs.end()) return std::nullopt;
   const Type& type = (*input)->type;
   if (!type.is_tensor() || !IsPlain(type.element) || axis < -type.rank() || axis >= type.rank())
@@ -35,11 +36,11 @@ std::optional<CacheLink> LinkTo(const Graph& graph, int output) {
 
 }  // namespace
 
-std::vector<CacheLink> FindCacheLinks(const Model& model) {
+std::vector<CacheLink> FindCacheLinks(const Model& model, bool through_casts) {
   std::vector<CacheLink> links;
   std::vector<int> counts(model.graph().inputs.size());
   for (int output = 0; output < std::ssize(model.graph().outputs()); ++output) {
-    if (const std::optional<CacheLink> link = LinkTo(model.graph(), output)) {
+    if (const std::optional<CacheLink> link = LinkTo(model.graph(), output, through_casts)) {
       links.push_back(*link);
       ++counts[link->input];
     }

@@ -17,7 +17,7 @@ struct CacheLink {
 };
 
 // Through a Concat that begins with the input, or from Attention's past to its present. An input that grows
-// into several outputs is no cache.
-std::vector<CacheLink> FindCacheLinks(const Model& model);
+// into several outputs is no cache. With `through_casts`, it may have another type in between.
+std::vector<CacheLink> FindCacheLinks(const Model& model, bool through_casts = false);
 
 }  // namespace graphweld

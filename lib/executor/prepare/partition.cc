@@ -10,7 +10,8 @@ namespace graphweld {
 namespace {
 
 // The inputs whose elements decide the node's shapes, or which branch it takes.
-std::vector<const Value*> ParametersOf(const Node& node) {
+std::vector<const Value*> ParametersOf(const Node& node, bool in_body) {
+  if (in_body && node.Is("Slice")) return {};
   constexpr std::string_view kAllInputs[] = {"ConstantOfShape", "If", "Range"};
   constexpr std::string_view kAfterFirstInput[] = {"Expand", "Pad",       "Reshape", "Resize",
                                                    "Slice",  "Split",     "Squeeze", "Tile",
@@ -45,19 +46,20 @@ bool CanPin(const Value* value) {
 bool HasOpenShapes(const Node& node) { return node.Is("If") || std::ranges::any_of(node.outputs, IsUnsized); }
 
 // Whether a later stage would know more about a node whose operands are all computed in this one.
-bool GainsByWaiting(const Node& node, const std::vector<const Value*>& operands) {
+bool GainsByWaiting(const Node& node, const std::vector<const Value*>& operands, bool in_body) {
   const auto is_container = [](const Value* value) { return !value->type.is_tensor() && !IsUnsized(value); };
   if (std::ranges::any_of(operands, is_container)) return false;
   if (std::ranges::any_of(operands, IsUnsized)) return true;
   if (!HasOpenShapes(node)) return false;
-  const std::vector<const Value*> parameters = ParametersOf(node);
+  const std::vector<const Value*> parameters = ParametersOf(node, in_body);
   return !parameters.empty() && std::ranges::all_of(parameters, CanPin);
 }
 
 // By value id: whether the shapes of the later nodes follow from the value's elements. Floats count only as
 // parameters themselves: those further back change far more often than the shapes, and each change costs a
 // stage.
-std::vector<bool> FindDecidingValues(const Model& model, const std::vector<const Node*>& later) {
+std::vector<bool> FindDecidingValues(const Model& model, const std::vector<const Node*>& later,
+                                     bool in_body) {
   std::vector<bool> deciding(model.value_count()), parameter(model.value_count());
   for (auto next = later.rbegin(); next != later.rend(); ++next) {
     const Node& node = **next;
@@ -66,9 +68,9 @@ std::vector<bool> FindDecidingValues(const Model& model, const std::vector<const
           return output && deciding[output->id];
         });
     if (!feeds_parameter && !HasOpenShapes(node)) continue;
-    for (const Value* value : feeds_parameter ? OperandsOf(node) : ParametersOf(node))
+    for (const Value* value : feeds_parameter ? OperandsOf(node) : ParametersOf(node, in_body))
       deciding[value->id] = true;
-    for (const Value* value : ParametersOf(node)) parameter[value->id] = true;
+    for (const Value* value : ParametersOf(node, in_body)) parameter[value->id] = true;
   }
   for (const Node* node : later) {
     for (const Value* value : OperandsOf(*node)) {
@@ -91,7 +93,7 @@ std::vector<const Value*> OperandsOf(const Node& node) {
   return operands;
 }
 
-Partition PartitionGraph(const Model& model, bool may_wait) {
+Partition PartitionGraph(const Model& model, bool may_wait, bool in_body) {
   const Graph& graph = model.graph();
   Partition partition;
   std::vector<const Node*> later;
@@ -100,7 +102,7 @@ Partition PartitionGraph(const Model& model, bool may_wait) {
   for (const Node* node : SortedNodes(graph)) {
     const std::vector<const Value*> operands = OperandsOf(*node);
     waits[node->id] =
-        may_wait && (std::ranges::any_of(operands, comes_later) || GainsByWaiting(*node, operands));
+        may_wait && (std::ranges::any_of(operands, comes_later) || GainsByWaiting(*node, operands, in_body));
     (waits[node->id] ? later : partition.now).push_back(node);
   }
   partition.has_later = !later.empty();
@@ -108,7 +110,7 @@ Partition PartitionGraph(const Model& model, bool may_wait) {
     partition.results.assign(graph.outputs().begin(), graph.outputs().end());
     return partition;
   }
-  const std::vector<bool> deciding = FindDecidingValues(model, later);
+  const std::vector<bool> deciding = FindDecidingValues(model, later, in_body);
   std::vector<bool> listed(model.value_count());
   later.push_back(graph.sink);
   for (const Node* node : later) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "executor/memory/weight_cache.h"
+#include "executor/prepare/cache_links.h"
 #include "graph/graph.h"
 #include "ops/reference/datum.h"
 
@@ -15,9 +16,13 @@ namespace graphweld {
 // A copy for the executor to rewrite: it may get operators of any opset, and its nodes stand for themselves.
 Model PrivateCopy(const Model& model);
 
+// Whether passes that have run on open shapes should run again once these are static.
+bool NeedsStaticPasses(const Model& model);
+
 struct PlanBasis {
-  // The model as it is. Each plan runs the passes for itself.
-  explicit PlanBasis(Model given);
+  // The model as it is. Each plan runs the passes for itself. `outer` is the cache of the model that it was
+  // taken from, if any.
+  explicit PlanBasis(Model given, WeightCache* outer = nullptr);
 
   // `source` after the passes of `level`, with its dimensions left open, for inputs of these ranks. A plan
   // then only binds the sizes, and the weights that the passes make are made, and packed, once.
@@ -37,6 +42,7 @@ struct PlanBasis {
   // Of the inputs, before the passes and after them. A rewrite may rely on two sizes being equal, and remove
   // the node that showed it.
   std::vector<std::vector<Type>> assumed_types;
+  std::vector<CacheLink> open_caches;  // One plan serves all the lengths of these.
   int64_t original_nodes = 0;
   int64_t removed_nodes = 0;
 };

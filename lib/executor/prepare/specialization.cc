@@ -127,6 +127,18 @@ class Folder {
   int64_t removed_ = 0;
 };
 
+// The number of pieces may follow from the sizes that have just been bound.
+bool SplitsToSequence(const Model& model) {
+  return std::ranges::any_of(model.graph().node_pool,
+                             [](const Node* node) { return node->alive && node->Is("SplitToSequence"); });
+}
+
+Pipeline SequencePipeline(int level) {
+  Pipeline pipeline = DefaultPipeline(level);
+  KeepOnly(pipeline, {"sequences"});
+  return pipeline;
+}
+
 }  // namespace
 
 void BindInputs(Model& model, std::span<const Datum> inputs) {
@@ -192,8 +204,8 @@ int64_t Simplify(Model& model, int level) {
 
 int64_t Specialize(Model& model, int level, bool simplified) {
   int64_t removed = Folder(model).Run();
-  const bool runs_passes = level > 0 && !simplified;
-  if (runs_passes) RunPipeline(model, DefaultPipeline(level));
+  const bool runs_passes = level > 0 && (!simplified || SplitsToSequence(model));
+  if (runs_passes) RunPipeline(model, simplified ? SequencePipeline(level) : DefaultPipeline(level));
   const int nodes = model.node_count();
   if (level > 0) SkipDeadRows(model);
   Decompose(model);

@@ -28,7 +28,7 @@ void BindRanks(Model& model, std::span<const Datum> inputs);
 int64_t Simplify(Model& model, int level);
 
 // Simplify, and then the rewrites that need static shapes. With `simplified`, the passes have run before the
-// inputs were bound, and do not run again.
+// inputs were bound, and only the one that resolves sequences runs again.
 int64_t Specialize(Model& model, int level, bool simplified = false);
 
 // The nodes with ids below `source_nodes` that a node of the specialized model stands for.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <span>
+#include <utility>
 
 #include "executor/runtime/schedule.h"
 #include "support/integers.h"
@@ -48,6 +49,12 @@ void GrowingCache::Assign(const Tensor& contents) {
   dims_ = contents.dims();
   Allocate(contents.type(), CapacityFor(dims_[link_.axis]));
   CopyPrefix(contents, storage_, link_.axis, dims_[link_.axis]);
+}
+
+void GrowingCache::Swap(GrowingCache& other) {
+  std::swap(dims_, other.dims_);
+  std::swap(storage_, other.storage_);
+  std::swap(buffer_.base, other.buffer_.base);
 }
 
 void GrowingCache::SetCapacity(int64_t capacity) {

@@ -23,6 +23,8 @@ class GrowingCache {
   View ViewOf(ElementType type, const Dims& dims, int64_t capacity);
 
   void Assign(const Tensor& contents);
+  // Exchanges the contents. Each cache keeps its link and its buffer, so its plans then read the other's.
+  void Swap(GrowingCache& other);
   void SetCapacity(int64_t capacity);                             // Keeps the contents.
   void SetLength(int64_t length) { dims_[link_.axis] = length; }  // After steps have appended.
 

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <deque>
+#include <memory>
 #include <utility>
+#include <vector>
 
 #include "executor/memory/pages.h"
 #include "executor/plan.h"
@@ -12,9 +14,20 @@
 
 namespace graphweld {
 
+// What a session's model is.
+enum class SessionRole {
+  kModel,     // The caller's.
+  kSubgraph,  // The body of a Loop or Scan, or a branch.
+  kRegion,    // Nodes whose shapes follow the length of a cache.
+};
+
 struct Runtime {
   // Throws kUnsupported when the CPU does not run the target.
-  explicit Runtime(PlanOptions given) : options(Checked(std::move(given))), pool(options.threads) {}
+  explicit Runtime(PlanOptions given)
+      : options(Checked(std::move(given))), pool(std::make_shared<ThreadPool>(options.threads)) {}
+  // For a session that runs within a step of another, on the same threads.
+  Runtime(const Runtime& outer, SessionRole nested_role)
+      : options(outer.options), pool(outer.pool), role(nested_role) {}
 
   // A stage reads the results of the stages before it where they lie, so each depth has an arena of its own.
   SharedArena& ArenaOfStage(int depth) {
@@ -23,7 +36,9 @@ struct Runtime {
   }
 
   PlanOptions options;
-  ThreadPool pool;
+  std::shared_ptr<ThreadPool> pool;
+  SessionRole role = SessionRole::kModel;
+  std::vector<double>* step_ms = nullptr;  // If set, Plan::Run times its steps, as Execute does.
   std::deque<GrowingCache> caches;
 
  private:

@@ -14,8 +14,13 @@ void StepSchedule::Run(std::span<const Datum* const> arguments, ThreadPool& pool
     if (inputs[i].buffer) inputs[i].buffer->base = AlignedBytes(arguments[i]->tensor);
   }
   for (const Cache& each : caches) each.cache->SetCapacity(each.capacity);
+  for (const auto& [slot, view] : new_tensors) {
+    slot->own = Tensor(view.type, view.dims);
+    view.buffer->base = slot->own.tensor.mutable_bytes().data();
+  }
   double start = step_ms ? NowMs() : 0;
   for (const Step& step : steps) {
+    if (step.inner) step.inner->Begin(step_ms != nullptr);
     try {
       step.body(pool);
     } catch (const Error& error) {
@@ -24,6 +29,7 @@ void StepSchedule::Run(std::span<const Datum* const> arguments, ThreadPool& pool
     if (step_ms) {
       const double end = NowMs();
       step_ms->push_back(end - start);
+      if (step.inner) step.inner->SplitLastTime(*step_ms);
       start = end;
     }
   }

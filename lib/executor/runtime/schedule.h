@@ -11,12 +11,16 @@
 #include "executor/memory/pages.h"
 #include "executor/plan.h"
 #include "executor/runtime/growing_cache.h"
+#include "executor/runtime/inner_steps.h"
 
 namespace graphweld {
+
+class NestedSession;
 
 struct Step {
   StepInfo info;
   StepBody body;
+  std::shared_ptr<InnerSteps> inner;  // If it runs plans of its own.
 };
 
 // A value as a whole Datum: an input, a result, or one that cannot lie in the arena.
@@ -26,6 +30,7 @@ struct Slot {
 
   Datum own;
   const Datum* datum = &own;
+  bool is_handed_over = false;  // Each run makes `own` anew, so the caller may take it without a copy.
 };
 
 // Steps point into it, so it never moves.
@@ -39,17 +44,25 @@ struct StepSchedule {
   struct Cache {
     GrowingCache* cache = nullptr;
     int64_t capacity = 0;  // That the steps' strides assume.
-    int64_t grown_length =
-        -1;  // After a run that appends in place. Otherwise -1, and the output is a result.
+    // After a run that appends in place. Otherwise -1, and the output is a result.
+    int64_t grown_length = -1;
   };
 
-  // `step_ms`, if given, is extended by the time of each step.
+  // A result that the steps write into a new tensor, and not into the arena.
+  struct NewTensor {
+    Slot* slot = nullptr;
+    View view;
+  };
+
+  // `step_ms`, if given, is extended by the time of each step and of its inner steps.
   void Run(std::span<const Datum* const> arguments, ThreadPool& pool, std::vector<double>* step_ms);
 
   std::vector<Step> steps;
   std::vector<Input> inputs;
   std::vector<Cache> caches;
-  std::vector<const Slot*> results;  // Valid until the next run.
+  std::vector<NewTensor> new_tensors;
+  std::vector<Slot*> results;  // Valid until the next run.
+  std::vector<std::shared_ptr<NestedSession>> nested;
 
   std::deque<Buffer> buffers;
   std::deque<Slot> slots;
