@@ -48,6 +48,20 @@ std::string SlowestText(std::vector<KernelProfile> entries, size_t count, const 
   return table.Text() + "\n";
 }
 
+// Nothing if every step has a kernel.
+std::string ReferenceStepsText(const std::vector<KernelProfile>& all, size_t count) {
+  auto [steps, time_share] = ReferenceStepsAmong(all);
+  if (steps.empty()) return "";
+  std::ranges::stable_sort(steps, std::greater(), &KernelProfile::time_ms);
+  Table table({"No kernel for", ">Time", "Step"});
+  for (size_t i = 0; i < std::min(steps.size(), count); ++i) {
+    table.AddRow({Printable(steps[i].kernel.substr(kReferencePrefix.size())),
+                  MillisecondsText(steps[i].time_ms), Printable(steps[i].name)});
+  }
+  return StrCat(count > 0 ? table.Text() : "", "The reference evaluation computes ", steps.size(), " of ",
+                all.size(), " steps, in ", PercentText(time_share), " of the time.\n\n");
+}
+
 }  // namespace
 
 std::string ProfileText(const Report& report, int step_count) {
@@ -67,9 +81,10 @@ std::string ProfileText(const Report& report, int step_count) {
   const double peak_gflops = peaks.gflops * report.variants.front().profile.value().threads;
   const Compilation& plan = report.compilation;
   return StrCat(SlowestText(report.kernels, step_count, "Step", peak_gflops),
-                SlowestText(TotalsByKernel(report.kernels), step_count, ">Steps", peak_gflops), times.Text(),
-                inputs, "Plan: ", CountText(plan.steps), " steps for ", CountText(plan.original_nodes),
-                " nodes, ", BytesText(plan.memory_bytes), ", built in ", MillisecondsText(plan.time_ms),
+                SlowestText(TotalsByKernel(report.kernels), step_count, ">Steps", peak_gflops),
+                ReferenceStepsText(report.kernels, step_count), times.Text(), inputs,
+                "Plan: ", CountText(plan.steps), " steps for ", CountText(plan.original_nodes), " nodes, ",
+                BytesText(plan.memory_bytes), ", built in ", MillisecondsText(plan.time_ms),
                 "\nPeak of one core: ", FixedText(peaks.gflops, 0), " GFLOP/s, and ",
                 FixedText(peaks.gigabytes_per_second, 0), " GB/s from memory\n");
 }

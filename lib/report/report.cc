@@ -34,6 +34,19 @@ Hardware ThisMachine() {
   return hardware;
 }
 
+ReferenceSteps ReferenceStepsAmong(const std::vector<KernelProfile>& steps) {
+  ReferenceSteps reference;
+  double reference_ms = 0, total_ms = 0;
+  for (const KernelProfile& step : steps) {
+    total_ms += step.time_ms;
+    if (!IsReferenceKernel(step.kernel)) continue;
+    reference_ms += step.time_ms;
+    reference.steps.push_back(step);
+  }
+  if (total_ms > 0) reference.time_share = reference_ms / total_ms;
+  return reference;
+}
+
 MachinePeaks MeasurePeaks(kernels::Target target) {
   return {kernels::MeasurePeakGflops(target), kernels::MeasureBandwidth(target)};
 }

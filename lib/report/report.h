@@ -66,6 +66,13 @@ struct KernelProfile {
   std::optional<double> flops, bytes;
 };
 
+// The steps that have no kernel and that the reference evaluation computes, and their share of the time.
+struct ReferenceSteps {
+  std::vector<KernelProfile> steps;
+  double time_share = 0;
+};
+ReferenceSteps ReferenceStepsAmong(const std::vector<KernelProfile>& steps);
+
 struct MachinePeaks {
   double gflops = 0, gigabytes_per_second = 0;
 };

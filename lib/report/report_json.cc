@@ -131,6 +131,15 @@ void AddPasses(Document& json, const Report& report) {
   json["assumptions"] = report.assumptions;
 }
 
+Document ReferenceStepsJson(const ReferenceSteps& reference) {
+  const auto entry = [](const KernelProfile& step) -> Document {
+    return {{"name", step.name},
+            {"operator", step.kernel.substr(kReferencePrefix.size())},
+            {"time_ms", step.time_ms}};
+  };
+  return {{"time_share", reference.time_share}, {"steps", ArrayOf(reference.steps, entry)}};
+}
+
 void AddKernels(Document& json, const Report& report) {
   json["compilation"] = CompilationJson(report.compilation);
   json["kernels"] = ArrayOf(report.kernels, [](const KernelProfile& step) -> Document {
@@ -140,6 +149,8 @@ void AddKernels(Document& json, const Report& report) {
             {"flops", OrNull(step.flops)},
             {"bytes", OrNull(step.bytes)}};
   });
+  json["reference_steps"] =
+      report.kernels.empty() ? Document() : ReferenceStepsJson(ReferenceStepsAmong(report.kernels));
   const std::optional<MachinePeaks>& peaks = report.peaks;
   json["machine_peaks"] =
       peaks ? Document{{"gflops", peaks->gflops}, {"gigabytes_per_second", peaks->gigabytes_per_second}}
