@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "support/error.h"
-#include "support/tensor.h"
+#include "support/tensor_elements.h"
 
 namespace graphweld {
 namespace {
@@ -85,40 +85,47 @@ void CheckRange(const Tensor& tensor, int64_t first, int64_t count) {
           " elements has no element ", first + count - 1);
 }
 
-// The bits of one element of 8 bits or fewer.
-unsigned CodeAt(const Tensor& tensor, int64_t index) {
-  const int bits = BitsOf(tensor.type());
-  return (std::to_integer<unsigned>(tensor.bytes()[index * bits / 8]) >> (index * bits % 8)) &
-         ((1u << bits) - 1);
-}
-
-void SetCode(Tensor& tensor, int64_t index, unsigned code) {
-  const int bits = BitsOf(tensor.type()), shift = static_cast<int>(index * bits % 8);
-  const unsigned mask = ((1u << bits) - 1) << shift;
-  std::byte& stored = tensor.mutable_bytes()[index * bits / 8];
-  stored = static_cast<std::byte>((std::to_integer<unsigned>(stored) & ~mask) | ((code << shift) & mask));
-}
-
 template <typename Wide>
 void ReadNarrowIntegers(const Tensor& tensor, int64_t first, std::span<Wide> values) {
-  const int64_t sign = -IntegerRangeOf(tensor.type()).lowest;
-  for (size_t i = 0; i < values.size(); ++i)
-    values[i] = static_cast<Wide>((CodeAt(tensor, first + i) ^ sign) - sign);
+  const int64_t sign = -IntegerRangeOf(tensor.type()).lowest, bits = BitsOf(tensor.type());
+  const int64_t mask = (1 << bits) - 1, end = (first + std::ssize(values)) * bits;
+  const auto* bytes = reinterpret_cast<const uint8_t*>(tensor.bytes().data());
+  Wide* next = values.data();
+  for (int64_t bit = first * bits; bit < end; bit += bits)
+    *next++ = static_cast<Wide>((((bytes[bit >> 3] >> (bit & 7)) & mask) ^ sign) - sign);
 }
 
 template <typename Wide>
 void WriteNarrowIntegers(Tensor& tensor, int64_t first, std::span<const Wide> values) {
   const auto [lowest, highest] = IntegerRangeOf(tensor.type());
-  for (size_t i = 0; i < values.size(); ++i) {
-    const auto value = Convert<int64_t>(values[i]);
-    SetCode(tensor, first + i, std::is_integral_v<Wide> ? value : std::clamp(value, lowest, highest));
+  const int64_t bits = BitsOf(tensor.type()), mask = (1 << bits) - 1;
+  auto* bytes = reinterpret_cast<uint8_t*>(tensor.mutable_bytes().data());
+  int64_t bit = first * bits;
+  for (const Wide value : values) {
+    const auto whole = Convert<int64_t>(value);
+    const int64_t code = (std::is_integral_v<Wide> ? whole : std::clamp(whole, lowest, highest)) & mask;
+    bytes[bit >> 3] = static_cast<uint8_t>((bytes[bit >> 3] & ~(mask << (bit & 7))) | (code << (bit & 7)));
+    bit += bits;
   }
+}
+
+template <typename Wide>
+void ReadNarrowFloats(const Tensor& tensor, int64_t first, std::span<Wide> values) {
+  for (size_t i = 0; i < values.size(); ++i)
+    values[i] = Convert<Wide>(NarrowFloatValue(tensor.type(), CodeAt(tensor, first + i)));
+}
+
+template <typename Wide>
+void WriteNarrowFloats(Tensor& tensor, int64_t first, std::span<const Wide> values, Narrowing narrowing) {
+  for (size_t i = 0; i < values.size(); ++i)
+    SetCode(tensor, first + i, NarrowFloatCode(tensor.type(), static_cast<double>(values[i]), narrowing));
 }
 
 template <typename Wide>
 void Read(const Tensor& tensor, int64_t first, std::span<Wide> values) {
   CheckRange(tensor, first, std::ssize(values));
   if (IsNarrowInteger(tensor.type())) return ReadNarrowIntegers(tensor, first, values);
+  if (IsNarrowFloat(tensor.type())) return ReadNarrowFloats(tensor, first, values);
   WithStoredType(tensor.type(), [&]<typename Stored>(Stored element) {
     const std::byte* source = tensor.bytes().data() + first * sizeof(Stored);
     for (size_t i = 0; i < values.size(); ++i) {
@@ -129,9 +136,10 @@ void Read(const Tensor& tensor, int64_t first, std::span<Wide> values) {
 }
 
 template <typename Wide>
-void Write(Tensor& tensor, int64_t first, std::span<const Wide> values) {
+void Write(Tensor& tensor, int64_t first, std::span<const Wide> values, Narrowing narrowing = {}) {
   CheckRange(tensor, first, std::ssize(values));
   if (IsNarrowInteger(tensor.type())) return WriteNarrowIntegers(tensor, first, values);
+  if (IsNarrowFloat(tensor.type())) return WriteNarrowFloats(tensor, first, values, narrowing);
   WithStoredType(tensor.type(), [&]<typename Stored>(Stored) {
     Stored* target = tensor.mutable_values<Stored>().data() + first;
     for (size_t i = 0; i < values.size(); ++i) target[i] = Convert<Stored>(values[i]);
@@ -148,6 +156,34 @@ Tensor FromValues(ElementType type, Dims dims, std::span<const Wide> values) {
 }
 
 }  // namespace
+
+unsigned CodeAt(const Tensor& tensor, int64_t index) {
+  const int bits = BitsOf(tensor.type());
+  return (std::to_integer<unsigned>(tensor.bytes()[index * bits / 8]) >> (index * bits % 8)) &
+         ((1u << bits) - 1);
+}
+
+void SetCode(Tensor& tensor, int64_t index, unsigned code) {
+  const int bits = BitsOf(tensor.type()), shift = static_cast<int>(index * bits % 8);
+  const unsigned mask = ((1u << bits) - 1) << shift;
+  std::byte& stored = tensor.mutable_bytes()[index * bits / 8];
+  stored = static_cast<std::byte>((std::to_integer<unsigned>(stored) & ~mask) | ((code << shift) & mask));
+}
+
+void ReadElements(const Tensor& tensor, int64_t first, std::span<double> values) {
+  Read(tensor, first, values);
+}
+void ReadElements(const Tensor& tensor, int64_t first, std::span<int64_t> values) {
+  Read(tensor, first, values);
+}
+
+void WriteElements(Tensor& tensor, int64_t first, std::span<const double> values, Narrowing narrowing) {
+  Write(tensor, first, values, narrowing);
+}
+
+void WriteElements(Tensor& tensor, int64_t first, std::span<const int64_t> values) {
+  Write(tensor, first, values);
+}
 
 Tensor Tensor::FromDoubles(ElementType type, Dims dims, std::span<const double> values) {
   return FromValues(type, std::move(dims), values);

@@ -13,10 +13,12 @@
 #include "graph/editor.h"
 #include "graph/traversal.h"
 #include "ops/infer/inference.h"
+#include "ops/reference/blocks.h"
 #include "ops/reference/interpreter.h"
 #include "passes/pipeline/pipeline.h"
 #include "proto/export.h"
 #include "proto/model_message.h"
+#include "support/tensor_elements.h"
 #include "support/text.h"
 #include "verify/agreement.h"
 
@@ -44,13 +46,13 @@ Model Optimized(Model model) {
   return model;
 }
 
-// Released operators on plain tensors, with results that do not depend on a generator of random numbers.
+// Released operators on numeric tensors, with results that do not depend on a generator of random numbers.
 bool MustRun(const Model& model, const std::string& name) {
-  const auto is_plain = [](const Type& type) { return type.is_tensor() && IsPlain(type.element); };
+  const auto is_numeric = [](const Type& type) { return type.is_tensor() && IsNumeric(type.element); };
   const auto is_standard = [](const Node* node) { return node->is_standard() && node->op != "ImageDecoder"; };
   const auto is_random = [&](const char* word) { return name.find(word) != std::string::npos; };
-  return std::ranges::all_of(model.graph().inputs, is_plain, &Value::declared) &&
-         std::ranges::all_of(model.graph().output_declarations, is_plain, &OutputDeclaration::declared) &&
+  return std::ranges::all_of(model.graph().inputs, is_numeric, &Value::declared) &&
+         std::ranges::all_of(model.graph().output_declarations, is_numeric, &OutputDeclaration::declared) &&
          std::ranges::all_of(AllNodes(model.graph()), is_standard) &&
          std::ranges::none_of(std::array{"bernoulli", "random", "training_dropout"}, is_random);
 }
@@ -61,6 +63,11 @@ std::vector<Datum> Tensors(const std::string& stem, size_t count) {
   return tensors;
 }
 
+// The bits of a NaN and the sign of a zero are no part of a result.
+Datum Widened(const Datum& datum) {
+  return IsNarrowFloat(datum.tensor.type()) ? Converted(datum.tensor, ElementType::kFloat64) : datum;
+}
+
 void CheckOutputs(const char* way, const NodeTest& test, const Model& model,
                   const std::vector<Datum>& actual) {
   REQUIRE(actual.size() == test.outputs.size());
@@ -68,7 +75,9 @@ void CheckOutputs(const char* way, const NodeTest& test, const Model& model,
     const Type& inferred = model.graph().outputs()[i]->type;
     INFO(std::string(way), ", output ", i, ", inferred as ", inferred.ToString());
     const bool is_narrow = SizeOf(test.outputs[i].tensor.type()) == 2;
-    CHECK(Compare(test.outputs[i], actual[i], {.rtol = is_narrow ? 1e-2 : 2e-4}).difference == "");
+    CHECK(
+        Compare(Widened(test.outputs[i]), Widened(actual[i]), {.rtol = is_narrow ? 1e-2 : 2e-4}).difference ==
+        "");
     CHECK(!Contradicts(inferred, Type::Of(test.outputs[i].tensor)));
   }
 }

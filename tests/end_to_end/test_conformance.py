@@ -65,8 +65,6 @@ def test_node_test(graphweld, tmp_path, test):
     ("name", "word"),
     [
         ("test_string_concat", "StringConcat"),
-        ("test_cast_FLOAT_to_FLOAT8E4M3FN", "float8"),
-        ("test_dequantizelinear_int4", "int4"),
         ("test_ai_onnx_ml_binarizer", "ai.onnx.ml.Binarizer"),
         ("test_not_2d", "opset 1"),
     ],

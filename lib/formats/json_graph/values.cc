@@ -10,6 +10,7 @@
 #include "formats/external_data.h"
 #include "proto/conversions.h"
 #include "support/error.h"
+#include "support/tensor_elements.h"
 
 namespace graphweld::json_graph {
 namespace {
@@ -56,7 +57,12 @@ Json WriteElementType(int32_t number) {
 
 void ReadElement(const Json& json, Tensor& tensor, int64_t index) {
   const ElementType type = tensor.type();
-  if (IsFloat(type)) {
+  if (IsNarrowFloat(type)) {
+    const double number = ReadReal<double>(json);
+    WriteElements(tensor, index, {&number, 1}, {.saturate = false, .power_of_two = Narrowing::kNearest});
+    if (std::isfinite(number) != std::isfinite(tensor.DoubleAt(index)))
+      json.Expect("a number within its type's range");
+  } else if (IsFloat(type)) {
     const double number = type == ElementType::kFloat32 ? ReadReal<float>(json) : ReadReal<double>(json);
     tensor.SetDouble(index, number);
     if (std::isfinite(number) != std::isfinite(tensor.DoubleAt(index)))
@@ -110,7 +116,7 @@ Tensor ReadData(const Json& data, ElementType type, const std::optional<Dims>& s
     for (const Json* element : elements) strings.push_back(element->String());
     return Tensor::Strings(dims, std::move(strings));
   }
-  if (!IsPlain(type)) data.Reject(StrCat("the bytes of a ", NameOf(type), " tensor go under \"base64\""));
+  if (!IsNumeric(type)) data.Reject(StrCat("the bytes of a ", NameOf(type), " tensor go under \"base64\""));
   Tensor tensor(type, dims);
   for (int64_t i = 0; i < tensor.size(); ++i) ReadElement(*elements[i], tensor, i);
   return tensor;

@@ -119,6 +119,21 @@ void ValidateNodes(const Model& model, const Graph& graph) {
   }
 }
 
+// A scale that does not fit its weights is a fault of the file, whatever the inputs are. Subgraphs are left
+// alone, as a branch may never be taken.
+void ValidateQuantization(const Graph& graph) {
+  for (const Node* node : SortedNodes(graph)) {
+    if (!HasTrait(*node, kQuantization) || IsUnused(*node)) continue;
+    try {
+      OutputTypes(*node);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kInternal) throw;
+      Require(error.kind() != ErrorKind::kInput, "the ", node->op, " node '", node->Label(),
+              "': ", error.what());
+    }
+  }
+}
+
 }  // namespace
 
 const Type& Inference::input(int index) const {
@@ -215,6 +230,7 @@ void ValidateModel(Model& model) {
   ValidateNodes(model, model.graph());
   InferModel(model);
   ValidateNodes(model, model.graph());
+  ValidateQuantization(model.graph());
 }
 
 }  // namespace graphweld

@@ -1,29 +1,21 @@
-// Linear quantization, and the products on quantized operands.
+// Dynamic quantization, and the products on quantized operands.
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "ops/nn/convolution.h"
+#include "ops/nn/linear_quantization.h"
 #include "ops/nn/matrix.h"
 #include "ops/nn/operands.h"
 #include "ops/reference/blocks.h"
-#include "ops/reference/copy.h"
 #include "ops/schema/families.h"
+#include "ops/schema/schema.h"
 #include "support/error.h"
-#include "support/integers.h"
 
 namespace graphweld {
 namespace {
 
 using Operands = std::span<const double* const>;
-
-// The type that an attribute names, where 0 or no attribute means `otherwise`.
-ElementType TypeAttribute(const Op& op, std::string_view name, ElementType otherwise) {
-  const int64_t number = op.FindInt(name).value_or(0);
-  const std::optional<ElementType> type = number == 0 ? otherwise : ElementTypeFromNumber(number);
-  Require(type.has_value(), name, " is no element type");
-  return *type;
-}
 
 // A scale or zero point, shaped so that it broadcasts to `dims`: one number, or one for each position along
 // `axis`. Zero where it is omitted.
@@ -38,24 +30,12 @@ Tensor AlongAxis(const Evaluation& op, int index, const Dims& dims, int64_t axis
   return parameter.Reshaped(shaped);
 }
 
-// The same for QuantizeLinear and DequantizeLinear, whose parameters may also be given for blocks.
-Tensor ParameterOf(const Evaluation& op, int index) {
-  const Dims& dims = op.input(0).dims();
-  const int64_t block = op.FindInt("block_size").value_or(0), stated_axis = op.FindInt("axis").value_or(1);
-  if (block <= 0 || !op.HasInput(index) || op.input(index).size() == 1)
-    return AlongAxis(op, index, dims, stated_axis);
-  const int axis = NormalizeAxis(stated_axis, op.input(0).rank());
-  Dims blocks = dims, positions(dims[axis]);
-  blocks[axis] = CeilDiv(dims[axis], block);
-  Require(op.input(index).dims() == blocks, "input ", index, " needs the shape ", ListText(blocks));
-  for (int64_t i = 0; i < dims[axis]; ++i) positions[i] = i / block;
-  return Taken(op.input(index), axis, positions);
-}
-
 // Rounds half to even, adds the zero point and saturates.
 Tensor Quantized(const Tensor& scaled, const Tensor& zero_point, ElementType type) {
-  return MapDoubles(type, std::array{scaled, zero_point}, [](Operands in, std::span<double> out) {
-    for (size_t i = 0; i < out.size(); ++i) out[i] = std::nearbyint(in[0][i]) + in[1][i];
+  const bool is_integer = !IsNarrowFloat(type);
+  return MapDoubles(type, std::array{scaled, zero_point}, [&](Operands in, std::span<double> out) {
+    for (size_t i = 0; i < out.size(); ++i)
+      out[i] = (is_integer ? std::nearbyint(in[0][i]) : in[0][i]) + in[1][i];
   });
 }
 
@@ -65,38 +45,26 @@ Tensor Quotient(const Tensor& a, const Tensor& b, ElementType precision) {
   });
 }
 
-// (x - zero_point) * scale
-Tensor Dequantized(const Tensor& x, const Tensor& zero_point, const Tensor& scale, ElementType type) {
-  return MapDoubles(type, std::array{x, zero_point, scale}, [](Operands in, std::span<double> out) {
-    for (size_t i = 0; i < out.size(); ++i) out[i] = (in[0][i] - in[1][i]) * in[2][i];
-  });
-}
-
 Tensor Centred(const Tensor& x, const Tensor& zero_point) {
-  const Tensor centred =
-      Dequantized(x, zero_point, Tensor::Scalar(ElementType::kInt32, 1), ElementType::kInt32);
+  const ElementType type = IsNarrowFloat(x.type()) ? ElementType::kFloat64 : ElementType::kInt32;
+  const Tensor centred = MapDoubles(type, std::array{x, zero_point}, [](Operands in, std::span<double> out) {
+    for (size_t i = 0; i < out.size(); ++i) out[i] = in[0][i] - in[1][i];
+  });
   Require(centred.dims() == x.dims(), "a zero point does not fit its operand of shape ", ListText(x.dims()));
   return centred;
 }
 
-void InferQuantizeLinear(Inference& op) {
-  op.Set(0, op.HasInput(2) ? op.input(2).element : TypeAttribute(op, "output_dtype", ElementType::kUint8),
-         op.input(0).shape);
-}
-
-// The division is rounded to the scale's type, which decides the ties.
-void EvaluateQuantizeLinear(Evaluation& op) {
-  const ElementType scale_type = IsFloat(op.input(1).type()) ? op.input(1).type() : ElementType::kFloat64;
-  const Tensor scaled = Quotient(op.input(0), ParameterOf(op, 1), TypeAttribute(op, "precision", scale_type));
-  op.Set(0, Quantized(scaled, ParameterOf(op, 2), op.InferredTypes()[0].element));
-}
-
-void InferDequantizeLinear(Inference& op) {
-  op.Set(0, TypeAttribute(op, "output_dtype", op.input(1).element), op.input(0).shape);
-}
-
-void EvaluateDequantizeLinear(Evaluation& op) {
-  op.Set(0, Dequantized(op.input(0), ParameterOf(op, 2), ParameterOf(op, 1), op.InferredTypes()[0].element));
+// A vector of scales or zero points holds one number, or one for each position along an axis of its operand.
+void RequireOneOrEach(const Inference& op, std::initializer_list<int> parameters, int operand, int axis) {
+  const Type& x = op.input(operand);
+  for (const int index : parameters) {
+    const Type& parameter = op.input(index);
+    if (parameter.rank() != 1 || x.rank() < 2 || !ProvenDifferent(parameter.dim(0), 1)) continue;
+    if (!ProvenDifferent(parameter.dim(0), x.dim(axis))) continue;
+    Fail(ErrorKind::kInput, "its ", SchemaOf(op.node())->inputs[index], " has shape ",
+         ShapeText(*parameter.shape), ", but axis ", NormalizeAxis(axis, x.rank()), " of ",
+         ShapeText(*x.shape), " needs [", x.dim(axis).ToString(), "]");
+  }
 }
 
 void InferDynamicQuantizeLinear(Inference& op) {
@@ -146,6 +114,8 @@ Tensor Wrapped(const Tensor& sums) {
 }
 
 void InferMatMulInteger(Inference& op) {
+  RequireOneOrEach(op, {2}, 0, -2);
+  RequireOneOrEach(op, {3}, 1, -1);
   op.Set(0, ElementType::kInt32, MatMulShape(op.input(0).shape, op.input(1).shape));
 }
 
@@ -155,6 +125,8 @@ void EvaluateMatMulInteger(Evaluation& op) {
 }
 
 void InferQLinearMatMul(Inference& op) {
+  RequireOneOrEach(op, {1, 2}, 0, -2);
+  RequireOneOrEach(op, {4, 5}, 3, -1);
   op.Set(0, op.input(7).element, MatMulShape(op.input(0).shape, op.input(3).shape));
 }
 
@@ -172,11 +144,20 @@ Tensor ConvolveCentred(const Evaluation& op, int weights, int weights_zero_point
                   Centred(w, AlongAxis(op, weights_zero_point, w.dims(), 0)), bias);
 }
 
-void InferConvInteger(Inference& op) { op.Set(0, ElementType::kInt32, ConvolutionShape(op, 1)); }
+void InferConvInteger(Inference& op) {
+  RequireOneOrEach(op, {2}, 0, 1);
+  RequireOneOrEach(op, {3}, 1, 0);
+  op.Set(0, ElementType::kInt32, ConvolutionShape(op, 1));
+}
+
 void EvaluateConvInteger(Evaluation& op) { op.Set(0, Wrapped(ConvolveCentred(op, 1, 3))); }
 std::optional<double> ConvIntegerFlops(const Op& op) { return ConvolutionFlops(op, 1, false); }
 
-void InferQLinearConv(Inference& op) { op.Set(0, op.input(7).element, ConvolutionShape(op, 3)); }
+void InferQLinearConv(Inference& op) {
+  RequireOneOrEach(op, {1, 2}, 0, 1);
+  RequireOneOrEach(op, {4, 5, 6, 7, 8}, 3, 0);
+  op.Set(0, op.input(7).element, ConvolutionShape(op, 3));
+}
 
 void EvaluateQLinearConv(Evaluation& op) {
   const Tensor sums = ConvolveCentred(op, 3, 5);

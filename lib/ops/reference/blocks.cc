@@ -1,53 +1,23 @@
 #include "ops/reference/blocks.h"
 
 #include <algorithm>
-#include <cstring>
 #include <vector>
 
 #include "ops/reference/broadcast.h"
 #include "ops/reference/copy.h"
+#include "support/tensor_elements.h"
 
 namespace graphweld {
 namespace {
 
 constexpr int64_t kBlock = 512;  // Two operands and a result fit L1.
 
-void Load(const Tensor& tensor, int64_t offset, std::span<double> out) {
-  if (tensor.type() != ElementType::kFloat32) {
-    for (size_t i = 0; i < out.size(); ++i) out[i] = tensor.DoubleAt(offset + i);
-    return;
-  }
-  const std::byte* from = tensor.bytes().data() + offset * sizeof(float);
-  for (size_t i = 0; i < out.size(); ++i) {
-    float value = 0;
-    std::memcpy(&value, from + i * sizeof(float), sizeof(float));  // A mapped weight may be unaligned.
-    out[i] = value;
-  }
-}
-
-void Load(const Tensor& tensor, int64_t offset, std::span<int64_t> out) {
-  for (size_t i = 0; i < out.size(); ++i) out[i] = tensor.IntAt(offset + i);
-}
-
-void Store(std::span<const double> values, Tensor& tensor, int64_t offset) {
-  if (tensor.type() != ElementType::kFloat32) {
-    for (size_t i = 0; i < values.size(); ++i) tensor.SetDouble(offset + i, values[i]);
-    return;
-  }
-  float* to = tensor.mutable_values<float>().data() + offset;
-  for (size_t i = 0; i < values.size(); ++i) to[i] = static_cast<float>(values[i]);
-}
-
-void Store(std::span<const int64_t> values, Tensor& tensor, int64_t offset) {
-  for (size_t i = 0; i < values.size(); ++i) tensor.SetInt(offset + i, values[i]);
-}
-
 template <typename T>
 Tensor Map(ElementType type, std::span<const Tensor> operands, const BlockFunction<T>& function) {
-  RequirePlain(type);
+  RequireNumeric(type);
   Dims dims;
   for (const Tensor& operand : operands) {
-    RequirePlain(operand.type());
+    RequireNumeric(operand.type());
     dims = BroadcastDims(dims, operand.dims());
   }
   Tensor result(type, dims);
@@ -66,15 +36,15 @@ Tensor Map(ElementType type, std::span<const Tensor> operands, const BlockFuncti
       for (int k = 0; k < std::ssize(operands); ++k) {
         const std::span<T> in(buffer.data() + k * block, count);
         if (runs.step(k) != 0) {
-          Load(operands[k], offsets[k] + start, in);
+          ReadElements(operands[k], offsets[k] + start, in);
         } else if (start == 0) {
-          Load(operands[k], offsets[k], in.first(1));
+          ReadElements(operands[k], offsets[k], in.first(1));
           std::fill(in.begin() + 1, in.end(), in[0]);
         }
       }
       const std::span<T> out(buffer.data() + operands.size() * block, count);
       function(blocks, out);
-      Store(out, result, written);
+      WriteElements(result, written, out);
       written += count;
     }
   });
@@ -84,6 +54,19 @@ Tensor Map(ElementType type, std::span<const Tensor> operands, const BlockFuncti
 template <typename T>
 void CopyBlock(std::span<const T* const> operands, std::span<T> out) {
   std::copy_n(operands[0], out.size(), out.begin());
+}
+
+bool IsReal(ElementType type) { return IsFloat(type) || IsNarrowFloat(type); }
+
+Tensor Narrowed(const Tensor& source, ElementType type, Narrowing narrowing) {
+  Tensor result(type, source.dims());
+  std::vector<double> buffer(kBlock);
+  for (int64_t first = 0; first < source.size(); first += kBlock) {
+    const std::span<double> block(buffer.data(), std::min(kBlock, source.size() - first));
+    ReadElements(source, first, block);
+    WriteElements(result, first, block, narrowing);
+  }
+  return result;
 }
 
 }  // namespace
@@ -97,10 +80,13 @@ Tensor MapInts(ElementType result, std::span<const Tensor> operands, const Block
   return Map(result, operands, function);
 }
 
-Tensor Converted(const Tensor& source, ElementType type) {
+Tensor Converted(const Tensor& source, ElementType type, Narrowing narrowing) {
   if (source.type() == type) return source;
-  if (IsFloat(source.type()) || IsFloat(type)) return MapDoubles(type, {&source, 1}, CopyBlock<double>);
-  return MapInts(type, {&source, 1}, CopyBlock<int64_t>);
+  if (IsNarrowFloat(type)) return Narrowed(source, type, narrowing);
+  // The narrow integers wrap, from floats too, as in ONNX's conformance data.
+  const bool through_integers = IsNarrowInteger(type) || !(IsReal(source.type()) || IsReal(type));
+  if (through_integers) return MapInts(type, {&source, 1}, CopyBlock<int64_t>);
+  return MapDoubles(type, {&source, 1}, CopyBlock<double>);
 }
 
 }  // namespace graphweld

@@ -1,4 +1,4 @@
-// Elementwise arithmetic on tensors of any plain type, widened to double or int64 a block at a time so that
+// Elementwise arithmetic on tensors of any numeric type, widened to double or int64 a block at a time so that
 // folding a large weight needs no memory but its result. Conversions are those of Tensor.
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <functional>
 #include <span>
 
+#include "support/narrow_float.h"
 #include "support/tensor.h"
 
 namespace graphweld {
@@ -15,12 +16,12 @@ template <typename T>
 using BlockFunction = std::function<void(std::span<const T* const> operands, std::span<T> out)>;
 
 // The operands are broadcast together. Throws kInput when they do not, and kUnsupported unless they are
-// plain.
+// numeric.
 Tensor MapDoubles(ElementType result, std::span<const Tensor> operands,
                   const BlockFunction<double>& function);
 Tensor MapInts(ElementType result, std::span<const Tensor> operands, const BlockFunction<int64_t>& function);
 
 // The tensor in another element type, converted as Cast does.
-Tensor Converted(const Tensor& source, ElementType type);
+Tensor Converted(const Tensor& source, ElementType type, Narrowing narrowing = {});
 
 }  // namespace graphweld

@@ -7,6 +7,7 @@
 
 #include "ops/reference/broadcast.h"
 #include "support/error.h"
+#include "support/tensor_elements.h"
 
 namespace graphweld {
 namespace {
@@ -55,14 +56,27 @@ void TransposeMatrix(int size, const std::byte* from, int64_t step, std::byte* t
   }
 }
 
+bool SharesBytes(ElementType type) { return BitsOf(type) < 8; }
+
+// The same elements in another type of 8 bits or fewer, code by code.
+Tensor WithCodesIn(const Tensor& source, ElementType type) {
+  Tensor result(type, source.dims());
+  for (int64_t i = 0; i < source.size(); ++i) SetCode(result, i, CodeAt(source, i));
+  return result;
+}
+
 }  // namespace
 
-void RequirePlain(ElementType type) {
-  if (!IsPlain(type)) Fail(ErrorKind::kUnsupported, "no kernel for element type ", NameOf(type));
+void RequireNumeric(ElementType type) {
+  if (!IsNumeric(type)) Fail(ErrorKind::kUnsupported, "no kernel for element type ", NameOf(type));
 }
 
 Tensor StridedCopy(const Tensor& source, Dims dims, const Dims& strides, int64_t offset) {
-  RequirePlain(source.type());
+  RequireNumeric(source.type());
+  if (SharesBytes(source.type())) {
+    const Tensor unpacked = WithCodesIn(source, ElementType::kUint8);
+    return WithCodesIn(StridedCopy(unpacked, std::move(dims), strides, offset), source.type());
+  }
   Tensor result(source.type(), std::move(dims));
   const int size = SizeOf(source.type());
   const std::byte* from = source.bytes().data();
@@ -85,9 +99,13 @@ Tensor StridedCopy(const Tensor& source, Dims dims, const Dims& strides, int64_t
 }
 
 void CopyElements(const Tensor& source, int64_t from, Tensor& target, int64_t to, int64_t count) {
-  RequirePlain(source.type());
+  RequireNumeric(source.type());
   Require(source.type() == target.type(), "the operands differ in element type");
   if (count == 0) return;
+  if (SharesBytes(source.type())) {
+    for (int64_t i = 0; i < count; ++i) SetCode(target, to + i, CodeAt(source, from + i));
+    return;
+  }
   const int size = SizeOf(source.type());
   std::memcpy(target.mutable_bytes().data() + to * size, source.bytes().data() + from * size, count * size);
 }
@@ -114,23 +132,28 @@ Tensor Sliced(const Tensor& source, int axis, int64_t start, int64_t length) {
 }
 
 Tensor Taken(const Tensor& source, int axis, std::span<const int64_t> positions, const Tensor& fill) {
-  RequirePlain(source.type());
+  RequireNumeric(source.type());
   Dims dims = source.dims();
   dims[axis] = std::ssize(positions);
   Tensor result(source.type(), std::move(dims));
   if (result.size() == 0) return result;
   const AxisLayout layout(source.dims(), axis);
-  const int size = SizeOf(source.type());
+  const int size = SizeOf(source.type());  // 0 for elements that share bytes.
   const std::byte* from = source.bytes().data();
   std::byte* to = result.mutable_bytes().data();
+  int64_t written = 0;
   for (int64_t o = 0; o < layout.outer; ++o) {
     for (int64_t position : positions) {
-      if (position < 0) {
-        CopyRun(size, fill.bytes().data(), 0, to, layout.inner);
+      if (size == 0 && position < 0) {
+        for (int64_t i = 0; i < layout.inner; ++i) CopyElements(fill, 0, result, written + i);
+      } else if (size == 0) {
+        CopyElements(source, layout.Offset(o, position, 0), result, written, layout.inner);
+      } else if (position < 0) {
+        CopyRun(size, fill.bytes().data(), 0, to + written * size, layout.inner);
       } else {
-        CopyRun(size, from + layout.Offset(o, position, 0) * size, 1, to, layout.inner);
+        CopyRun(size, from + layout.Offset(o, position, 0) * size, 1, to + written * size, layout.inner);
       }
-      to += layout.inner * size;
+      written += layout.inner;
     }
   }
   return result;
@@ -138,7 +161,7 @@ Tensor Taken(const Tensor& source, int axis, std::span<const int64_t> positions,
 
 Tensor Concatenated(std::span<const Tensor> parts, int axis) {
   Require(!parts.empty(), "there is nothing to concatenate");
-  RequirePlain(parts[0].type());
+  RequireNumeric(parts[0].type());
   Dims dims = parts[0].dims();
   dims[axis] = 0;
   for (const Tensor& part : parts) {

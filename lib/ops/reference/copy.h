@@ -1,4 +1,4 @@
-// Rearranging the elements of tensors of any plain type. Tensors of other types throw kUnsupported.
+// Rearranging the elements of tensors of any numeric type. Tensors of other types throw kUnsupported.
 #pragma once
 
 #include <cstdint>
@@ -8,8 +8,8 @@
 
 namespace graphweld {
 
-// Throws kUnsupported, naming the type, unless it is plain.
-void RequirePlain(ElementType type);
+// Throws kUnsupported, naming the type, for strings and complex numbers.
+void RequireNumeric(ElementType type);
 
 // result[index] = source[offset + index . strides]. Strides may be zero or negative; the caller keeps every
 // position inside `source`.

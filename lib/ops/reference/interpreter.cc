@@ -10,6 +10,7 @@
 #include "ops/schema/definition.h"
 #include "ops/schema/function_body.h"
 #include "support/error.h"
+#include "support/tensor_elements.h"
 
 namespace graphweld {
 namespace {
@@ -18,7 +19,7 @@ std::string QualifiedName(const Node& node) {
   return node.domain.empty() ? node.op : StrCat(node.domain, '.', node.op);
 }
 
-bool IsExotic(ElementType type) { return type != ElementType::kUnknown && !IsPlain(type); }
+bool IsExotic(ElementType type) { return type != ElementType::kUnknown && !IsNumeric(type); }
 
 std::string MissingOperator(const Node& node) {
   const Operator* entry = FindOperator(node);

@@ -10,6 +10,7 @@
 #include "ops/schema/op.h"
 #include "ops/schema/parameters.h"
 #include "support/error.h"
+#include "support/tensor_elements.h"
 
 namespace graphweld {
 namespace {
@@ -32,7 +33,7 @@ class Operands : public Op {
   template <typename Predicate>
   bool Holds(int index, const Predicate& predicate) const {
     const Tensor tensor = Known(index);
-    for (int64_t i = 0; IsPlain(tensor.type()) && i < tensor.size(); ++i) {
+    for (int64_t i = 0; IsNumeric(tensor.type()) && i < tensor.size(); ++i) {
       if (predicate(tensor.DoubleAt(i))) return true;
     }
     return false;
@@ -78,7 +79,19 @@ RuntimeDependence CastDispute(const Operands& op) {
   const ElementType target = op.node().op == "CastLike"
                                  ? op.type(1).element
                                  : ElementTypeFromNumber(op.Int("to")).value_or(ElementType::kUnknown);
-  return OverValues(IsFloat(op.type().element) && IsInteger(target) &&
+  const bool from_real = IsFloat(op.type().element) || IsNarrowFloat(op.type().element);
+  // ONNX Runtime rounds to a narrow integer, where the standard truncates.
+  if (from_real && IsNarrowInteger(target)) {
+    const IntegerRange range = IntegerRangeOf(target);
+    return OverValues(
+        op.Holds(0, [&](double x) { return x != std::trunc(x) || x < range.lowest || x > range.highest; }));
+  }
+  // What an infinity becomes in float8 has changed between opsets, and float8e8m0 has no sign.
+  if (IsNarrowFloat(target)) {
+    const bool is_unsigned = target == ElementType::kFloat8E8M0;
+    return OverValues(op.Holds(0, [&](double x) { return !std::isfinite(x) || (is_unsigned && x <= 0); }));
+  }
+  return OverValues(from_real && IsInteger(target) &&
                     op.Holds(0, [&](double x) { return !FitsInteger(x, target); }));
 }
 

@@ -35,11 +35,21 @@ void InferConversion(Inference& op, ElementType target) {
   op.Set(0, WithElements(std::move(type), std::move(elements)));
 }
 
+void EvaluateConversion(Evaluation& op, ElementType target) {
+  const std::string mode = op.String("round_mode");
+  Require(mode.empty() || mode == "up" || mode == "down" || mode == "nearest", "round_mode is \"", mode,
+          "\", not up, down or nearest");
+  const Narrowing::Direction direction = mode == "down"      ? Narrowing::kDown
+                                         : mode == "nearest" ? Narrowing::kNearest
+                                                             : Narrowing::kUp;
+  op.Set(0, Converted(op.input(0), target, {op.FindInt("saturate").value_or(1) != 0, direction}));
+}
+
 void EvaluateBitCast(Evaluation& op) {
   const Tensor& x = op.input(0);
   const ElementType target = TargetOf(op);
-  RequirePlain(x.type());
-  RequirePlain(target);
+  RequireNumeric(x.type());
+  RequireNumeric(target);
   Require(BitsOf(x.type()) == BitsOf(target), NameOf(x.type()), " and ", NameOf(target), " differ in width");
   Tensor result(target, x.dims());
   std::ranges::copy(x.bytes(), result.mutable_bytes().begin());
@@ -48,9 +58,9 @@ void EvaluateBitCast(Evaluation& op) {
 
 constexpr Operator kCastOperators[] = {
     {"Cast", kElementwise, [](Inference& op) { InferConversion(op, TargetOf(op)); },
-     [](Evaluation& op) { op.Set(0, Converted(op.input(0), TargetOf(op))); }},
+     [](Evaluation& op) { EvaluateConversion(op, TargetOf(op)); }},
     {"CastLike", 0, [](Inference& op) { InferConversion(op, op.input(1).element); },
-     [](Evaluation& op) { op.Set(0, Converted(op.input(0), op.input(1).type())); }},
+     [](Evaluation& op) { EvaluateConversion(op, op.input(1).type()); }},
     {"BitCast", kElementwise, [](Inference& op) { op.Set(0, TargetOf(op), op.input(0).shape); },
      EvaluateBitCast},
     {"Identity", kView | kMovement, [](Inference& op) { op.Set(0, op.input(0)); },

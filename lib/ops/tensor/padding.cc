@@ -60,7 +60,7 @@ void InferPad(Inference& op) {
 
 void EvaluatePad(Evaluation& op) {
   const Tensor& x = op.input(0);
-  RequirePlain(x.type());
+  RequireNumeric(x.type());
   const Tensor fill = op.HasInput(2) && op.input(2).size() > 0
                           ? op.input(2)
                           : Tensor::Scalar(x.type(), op.FindFloat("value").value_or(0));

@@ -9,6 +9,7 @@
 #include "ops/schema/runtime_dependence.h"
 #include "passes/pipeline/entry_points.h"
 #include "support/error.h"
+#include "support/tensor_elements.h"
 
 namespace graphweld {
 namespace {
@@ -19,24 +20,24 @@ constexpr int64_t kMaxDeferredBytes = int64_t{64} << 20;
 constexpr int kMaxDeferredNodes = 64;
 constexpr double kMaxFlops = 4e9;
 
-// Empty when an output is no plain tensor, or its size is not known.
+// Empty when an output is no tensor, or its size is not known.
 std::optional<int64_t> OutputBytes(const Node& node) {
   int64_t bytes = 0;
   for (const Value* output : node.outputs) {
     if (!output) continue;
     const std::optional<int64_t> size = output->type.StaticSize();
     if (!size || *size > kMaxAllocationBytes) return std::nullopt;
-    bytes += *size * SizeOf(output->type.element);
+    bytes += (*size * BitsOf(output->type.element) + 7) / 8;
   }
   return bytes;
 }
 
 bool IsFoldable(const Node& node) {
-  const auto is_plain = [](const Value* value) {
-    return !value || (value->type.is_tensor() && IsPlain(value->type.element));
+  const auto is_numeric = [](const Value* value) {
+    return !value || (value->type.is_tensor() && IsNumeric(value->type.element));
   };
   return IsDeterministic(node) && !HasTrait(node, kQuantization) && node.Subgraphs().empty() &&
-         std::ranges::all_of(node.inputs, is_plain) && std::ranges::all_of(node.outputs, is_plain) &&
+         std::ranges::all_of(node.inputs, is_numeric) && std::ranges::all_of(node.outputs, is_numeric) &&
          CountFlops(node).value_or(0) <= kMaxFlops;
 }
 
