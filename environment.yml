@@ -25,3 +25,8 @@ dependencies:
   - pytest
   - ruff
   - mypy
+  # The wheel.
+  - scikit-build-core
+  - python-build
+  - auditwheel
+  - patchelf>=0.18
