@@ -17,7 +17,11 @@ std::optional<std::vector<Result>> ProductOn(const ProductKernel& kernel, Gemm g
     uint64_t bits[8] = {~0ull, ~0ull, ~0ull, ~0ull,
                         ~0ull, ~0ull, ~0ull, ~0ull};  // NaN where a kernel fails to write.
   };
-  std::vector<Line> packed(kernel.packed_bytes({.depth = b.depth, .columns = b.columns}) / sizeof(Line) + 1),
+  std::vector<Line> packed(
+      kernel.packed_bytes(
+          {.depth = b.depth, .columns = b.columns, .weights = b.type, .block_size = b.block_size}) /
+          sizeof(Line) +
+      1),
       packed_rows;
   if (!kernel.pack(b, packed.data())) return std::nullopt;
   std::vector<Result> c(rows * b.columns, Result{12345});

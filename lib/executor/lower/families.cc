@@ -5,6 +5,7 @@
 #include "executor/lower/movement/families.h"
 #include "executor/lower/product/families.h"
 #include "executor/lower/rows/families.h"
+#include "executor/lower/tables/families.h"
 
 namespace graphweld {
 
@@ -18,7 +19,7 @@ std::span<const Family> AllFamilies() {
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
       LowerMatMulInteger, LowerDynamicQuantizeLinear,
 
-      LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
+      LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
 
       LowerElementwise,
   };

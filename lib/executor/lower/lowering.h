@@ -41,6 +41,7 @@ class Lowering {
 
   virtual kernels::Target target() const = 0;
   virtual int threads() const = 0;
+  virtual int level() const = 0;    // See PlanOptions.
   virtual bool fusing() const = 0;  // False: each node gets a kernel of its own.
 
   // The one node that reads `value`, if fusions are on, `value` is no output, and that node is still to be

@@ -8,6 +8,8 @@
 #include "executor/prepare/specialization.h"
 #include "executor/prepare/stored_weights.h"
 #include "executor/runtime/reference_step.h"
+#include "ops/blocked/gather_block_quantized.h"
+#include "ops/blocked/matmul_nbits.h"
 #include "ops/reference/interpreter.h"
 #include "ops/schema/definition.h"
 #include "support/integers.h"
@@ -27,6 +29,9 @@ bool IsEmpty(const Value* value) { return value->type.StaticSize() == 0; }
 // Whether families are asked about the node. Resize's unused parameters are empty tensors by convention.
 bool SuitsFamilies(const Node& node) {
   const auto suits = [](const Value* value) { return !value || (IsPlannable(*value) && !IsEmpty(value)); };
+  // Their families see to the weights, which may be of under a byte.
+  if (IsMatMulNBits(node)) return suits(node.input(0)) && suits(node.output());
+  if (IsGatherBlockQuantized(node)) return suits(node.input(1)) && suits(node.output());
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const bool unused_parameter =
         i > 0 && node.Is("Resize") && node.inputs[i] && node.inputs[i]->is_constant();
@@ -78,6 +83,7 @@ class ScheduleBuilder final : public Lowering {
 
   kernels::Target target() const override { return options_.target; }
   int threads() const override { return options_.threads; }
+  int level() const override { return options_.level; }
   bool fusing() const override { return options_.level > 0; }
   bool CanAbsorb(const Node& node) const override { return fusing() && states_[node.id] == State::kOpen; }
   bool IsReady(const Value& value) const override {
@@ -264,7 +270,7 @@ class ScheduleBuilder final : public Lowering {
     if (layouts.empty()) {
       Ensure(IsReady(value), "the value ", value.name, " is read before it is written");
       // Stored weights get here only if the product that was to read them is left to a slower family.
-      layouts = {ViewOf(value.is_constant() ? value.constant : Widened(StoredFormOf(value)->constant))};
+      layouts = {ViewOf(Materialized(model_, value))};
     }
     return layouts;
   }

@@ -7,6 +7,7 @@
 
 #include "executor/lower/lowering.h"
 #include "graph/traversal.h"
+#include "ops/blocked/matmul_nbits.h"
 #include "ops/schema/definition.h"
 #include "ops/schema/parameters.h"
 #include "rewrite/rewriter.h"
@@ -94,7 +95,9 @@ std::optional<Selection> ThroughReshape(const Selection& selection, const Dims& 
   return std::nullopt;
 }
 
-bool IsProduct(const Node& node) { return node.Is("MatMul") || node.Is("Gemm") || node.Is("Attention"); }
+bool IsProduct(const Node& node) {
+  return node.Is("MatMul") || node.Is("Gemm") || node.Is("Attention") || IsMatMulNBits(node);
+}
 bool IsNorm(const Node& node) { return node.Is("LayerNormalization") || node.Is("RMSNormalization"); }
 bool MayPass(const Node& node) {
   return IsNorm(node) || node.Is("Transpose") || HasTrait(node, kView) ||
@@ -109,6 +112,8 @@ Needs NeedsOfProduct(const Node& node, const Selection& selection) {
     if (!of_queries || Op(node).Int("is_causal")) return {};
     needs[0] = selection;
     if (node.input(3)) needs[3] = Broadcast(selection.Along(2), node.input(3), 4);
+  } else if (IsMatMulNBits(node)) {
+    if (selection.axis < rank - 1) needs[0] = selection;
   } else if (node.input(1)->type.rank() == 2 && selection.axis < rank - 1) {
     needs[0] = node.Is("Gemm") && Op(node).Int("transA") ? selection.Along(1) : selection;
     if (node.input(2)) needs[2] = Broadcast(selection, node.input(2), rank);

@@ -5,10 +5,13 @@
 #include <vector>
 
 #include "executor/lower/lowering.h"
+#include "executor/prepare/stored_weights.h"
 #include "graph/traversal.h"
+#include "ops/blocked/matmul_nbits.h"
 #include "ops/nn/window.h"
 #include "ops/schema/op.h"
 #include "rewrite/rewriter.h"
+#include "support/integers.h"
 
 namespace graphweld {
 namespace {
@@ -162,21 +165,42 @@ Value* ConvolutionPerGroup(Builder& builder, const Node& node) {
   return builder.Make("Concat", parts, {{"axis", int64_t{1}}});
 }
 
-bool IsHalf(const Value* value) {
-  return value &&
-         (value->type.element == ElementType::kFloat16 || value->type.element == ElementType::kBfloat16);
+// With an axis of their own for the elements of a block, the scales and zero points broadcast.
+Value* BlocksAsElementwise(Builder& builder, const Node& node) {
+  const Dims dims = DimsOf(*node.input(0));
+  const int axis = NormalizeAxis(Op(node).Int("axis"), static_cast<int>(dims.size()));
+  const int64_t size = std::min(Op(node).Int("block_size"), dims[axis]), blocks = CeilDiv(dims[axis], size);
+  const auto in_blocks = [&](Value* value, int64_t length) {
+    Dims split = dims;
+    split[axis] = length;
+    split.insert(split.begin() + axis, blocks);
+    return Reshaped(builder, value, split);
+  };
+  const auto as_floats = [&](Value* bytes) {
+    return builder.Make("Cast", {bytes}, {{"to", static_cast<int64_t>(ElementType::kFloat32)}});
+  };
+  Dims whole_blocks = dims;
+  whole_blocks[axis] = blocks * size;
+  Value* x = as_floats(in_blocks(Padded(builder, node.inputs[0], axis, 0, blocks * size - dims[axis]), size));
+  if (node.input(2)) x = builder.Make("Sub", {x, as_floats(in_blocks(node.inputs[2], 1))});
+  Value* y = Reshaped(builder, builder.Make("Mul", {x, in_blocks(node.inputs[1], 1)}), whole_blocks);
+  return whole_blocks == dims ? y : Sliced(builder, y, axis, 0, dims[axis]);
 }
 
-// The result is rounded to its own type once, as the reference rounds it.
-Value* InSinglePrecision(Builder& builder, const Node& node) {
-  const auto cast = [&](Value* value, ElementType type) {
-    return builder.Make("Cast", {value}, {{"to", static_cast<int64_t>(type)}});
-  };
-  std::vector<Value*> inputs = node.inputs;
-  for (Value*& input : inputs) {
-    if (IsHalf(input)) input = cast(input, ElementType::kFloat32);
-  }
-  return cast(builder.Remake(node, inputs)->output(), node.output()->type.element);
+// As after the look-up of an embedding's rows and their scales.
+bool DequantizesComputedBlocks(const Node& node) {
+  return node.Is("DequantizeLinear") && Op(node).FindInt("block_size").value_or(0) > 0 &&
+         IsFloat32(node.input(1)) && IsFloat32(node.output()) && IsInteger(node.input(0)->type.element) &&
+         node.input(0)->type.StaticSize().value_or(0) > 0 &&
+         node.input(1)->type.StaticSize().value_or(0) > 1 && !StoredFormOf(*node.output());
+}
+
+Value* ProductOfDequantized(Builder& builder, const Node& node) {
+  const Tensor weights = DequantizedNBits(OpOnStoredForms(node), ElementType::kFloat32);
+  if (!weights) throw Refusal{"the weights are not known"};
+  Value* product = builder.Make("MatMul", {node.inputs[0], builder.Constant(weights)});
+  Value* bias = node.input(NBitsLayout::kBias);
+  return bias ? builder.Make("Add", {product, Reshaped(builder, bias, {weights.dims()[1]})}) : product;
 }
 
 using Decomposition = Value* (*)(Builder&, const Node&);
@@ -199,10 +223,9 @@ Decomposition DecompositionOfGroups(const Node& convolution) {
 
 Decomposition DecompositionOf(const Node& node) {
   if (node.outputs.size() != 1) return nullptr;
-  const bool is_product = node.Is("MatMul") || node.Is("Gemm") || node.Is("Conv") ||
-                          node.Is("ConvTranspose") || node.Is("Attention");
-  if (is_product && IsHalf(node.input(0))) return InSinglePrecision;
+  if (DequantizesComputedBlocks(node)) return BlocksAsElementwise;
   if (!IsFloat32(node.input(0))) return nullptr;
+  if (IsMatMulNBits(node)) return HasRegularBlocks(OpOnStoredForms(node)) ? nullptr : ProductOfDequantized;
   const int rank = node.input(0)->type.rank();
   const auto is_static = [](const Value* value) {
     return !value || value->type.StaticSize().value_or(0) > 0;

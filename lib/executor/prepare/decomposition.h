@@ -1,5 +1,5 @@
 // Spells operators that have no kernel of their own with those that have: LRN, convolution and pooling in
-// three dimensions, some grouped convolutions, and products in half precision.
+// three dimensions, some grouped convolutions, and blocks of quantized numbers that no kernel reads.
 #pragma once
 
 #include "graph/graph.h"

@@ -5,6 +5,7 @@
 
 #include "executor/prepare/dead_rows.h"
 #include "executor/prepare/decomposition.h"
+#include "executor/prepare/half_precision.h"
 #include "executor/prepare/stored_weights.h"
 #include "graph/editor.h"
 #include "graph/inlining.h"
@@ -127,6 +128,15 @@ class Folder {
   int64_t removed_ = 0;
 };
 
+// Weights are folded into each other while they are half, so that they stay so. Without the Casts around
+// their norms and softmaxes, more composites may then be recognised.
+void RunPasses(Model& model, int level) {
+  if (level > 0) RunPipeline(model, DefaultPipeline(level));
+  if (!WidenHalves(model, level < 2 ? HalfResults::kRounded : HalfResults::kWide)) return;
+  Folder(model).Run();
+  if (level >= 2) RunPipeline(model, DefaultPipeline(level));
+}
+
 }  // namespace
 
 void BindInputs(Model& model, std::span<const Datum> inputs) {
@@ -185,7 +195,7 @@ void BindRanks(Model& model, std::span<const Datum> inputs) {
 
 int64_t Simplify(Model& model, int level) {
   int64_t removed = Folder(model).Run();
-  if (level > 0) RunPipeline(model, DefaultPipeline(level));
+  RunPasses(model, level);
   Decompose(model);
   return removed + Folder(model).Run();
 }
@@ -193,7 +203,7 @@ int64_t Simplify(Model& model, int level) {
 int64_t Specialize(Model& model, int level, bool simplified) {
   int64_t removed = Folder(model).Run();
   const bool runs_passes = level > 0 && !simplified;
-  if (runs_passes) RunPipeline(model, DefaultPipeline(level));
+  if (!simplified) RunPasses(model, level);
   const int nodes = model.node_count();
   if (level > 0) SkipDeadRows(model);
   Decompose(model);

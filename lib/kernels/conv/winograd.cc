@@ -81,10 +81,15 @@ void FilterRule(int64_t tile, double (&rule)[6][3]) {
 }
 
 HWY_INLINE float WeightAt(const Winograd& winograd, int64_t filter, int64_t channel, int64_t tap) {
-  float weight;
   const int64_t index = (filter * winograd.images.channels + channel) * 9 + tap;
-  std::memcpy(&weight, static_cast<const std::byte*>(winograd.filter) + index * sizeof(float), sizeof(float));
-  return weight;
+  const auto load = [&]<class Stored>(Stored weight) {
+    std::memcpy(&weight, static_cast<const std::byte*>(winograd.filter) + index * sizeof(Stored),
+                sizeof(Stored));
+    return weight;
+  };
+  if (winograd.filter_type == ElementType::kFloat32) return load(float{});
+  const uint16_t half = load(uint16_t{});
+  return winograd.filter_type == ElementType::kFloat16 ? Float16ToFloat(half) : Bfloat16ToFloat(half);
 }
 
 const ProductKernel& PlainKernel() {

@@ -11,6 +11,7 @@
 #include "kernels/gemm/gemm.h"
 #include "kernels/target.h"
 #include "kernels/window.h"
+#include "support/element_type.h"
 
 namespace graphweld::kernels {
 
@@ -18,9 +19,10 @@ struct Winograd {
   WindowedImages images;
   int64_t filters = 0;           // The output's channels.
   int64_t tile = 4;              // m
-  const void* filter = nullptr;  // Floats [filter][channel][3][3] as they lie in the file, aligned or not.
+  const void* filter = nullptr;  // [filter][channel][3][3] as they lie in the file, aligned or not.
   const float* packed = nullptr;
   GemmEpilogue epilogue;
+  ElementType filter_type = ElementType::kFloat32;  // Or a half type.
 
   int64_t Positions() const { return (tile + 2) * (tile + 2); }
   int64_t TilesDown() const { return (images.window.height.output + tile - 1) / tile; }

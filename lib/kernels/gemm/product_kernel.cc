@@ -13,7 +13,8 @@ Fit ProductKernel::FitFor(const ProductShape& shape) const {
 
 std::vector<const ProductKernel*> ProductKernelsFor(Target target, const ProductShape& shape) {
   std::vector<const ProductKernel*> fitting;
-  for (const auto kernels_for : {FloatKernelsFor, PairedKernelsFor, HalfKernelsFor, IntegerKernelsFor}) {
+  for (const auto kernels_for : {FloatKernelsFor, PairedKernelsFor, HalfKernelsFor, BlockedFloatKernelsFor,
+                                 BlockedIntegerKernelsFor, IntegerKernelsFor}) {
     for (const ProductKernel& kernel : kernels_for(target)) {
       if (kernel.FitFor(shape) != Fit::kUnfit) fitting.push_back(&kernel);
     }

@@ -57,6 +57,9 @@ struct ProductShape {
   bool constant_weights = false;
   bool scaled = false;  // The weights come with `scales`.
   int64_t block_size = 0;
+  bool may_round_left = false;  // A float A may be rounded to eight bits, with a scale for each 32 elements.
+  // A half type that holds a sample of float32 weights exactly, and so is likely to hold them all.
+  ElementType half_of_weights = ElementType::kUnknown;
 };
 
 enum class Fit {
@@ -128,6 +131,8 @@ std::vector<const ProductKernel*> ProductKernelsFor(Target target, const Product
 std::span<const ProductKernel> FloatKernelsFor(Target target);  // "plain" is the first.
 std::span<const ProductKernel> PairedKernelsFor(Target target);
 std::span<const ProductKernel> HalfKernelsFor(Target target);
+std::span<const ProductKernel> BlockedFloatKernelsFor(Target target);
+std::span<const ProductKernel> BlockedIntegerKernelsFor(Target target);
 std::span<const ProductKernel> IntegerKernelsFor(Target target);
 
 }  // namespace graphweld::kernels

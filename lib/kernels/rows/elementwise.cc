@@ -1,5 +1,6 @@
 #include "kernels/rows/elementwise.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/simd/dispatch.h"
@@ -206,9 +207,39 @@ void ToBool(const float* in, uint8_t* out, int64_t count) {
   for (; i < count; ++i) out[i] = in[i] != 0;
 }
 
+// Without F16C, Highway's conversions of float16 know neither infinity nor NaN.
+constexpr bool kConvertsFloat16 = HWY_TARGET != HWY_SSE2;
+
+void FromHalf(ElementType type, const uint16_t* in, float* out, int64_t count) {
+  const hn::Rebind<uint16_t, FloatTag> bits;
+  const auto widen = [&](auto halves) HWY_ATTR {
+    ForEachVector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      const auto stored = lanes == kLanes ? hn::LoadU(bits, in + i) : hn::LoadN(bits, in + i, lanes);
+      StoreUpTo(hn::PromoteTo(kFloats, hn::BitCast(halves, stored)), out + i, lanes);
+    });
+  };
+  if (type == ElementType::kBfloat16) return widen(hn::Rebind<hwy::bfloat16_t, FloatTag>());
+  if (kConvertsFloat16) return widen(hn::Rebind<hwy::float16_t, FloatTag>());
+  std::transform(in, in + count, out, Float16ToFloat);
+}
+
+void ToHalf(ElementType type, const float* in, uint16_t* out, int64_t count) {
+  const hn::Rebind<uint16_t, FloatTag> bits;
+  const auto narrow = [&](auto halves) HWY_ATTR {
+    ForEachVector(count, [&](int64_t i, int64_t lanes) HWY_ATTR {
+      const auto rounded = hn::BitCast(bits, hn::DemoteTo(halves, LoadUpTo(in + i, lanes)));
+      lanes == kLanes ? hn::StoreU(rounded, bits, out + i) : hn::StoreN(rounded, bits, out + i, lanes);
+    });
+  };
+  if (type == ElementType::kBfloat16) return narrow(hn::Rebind<hwy::bfloat16_t, FloatTag>());
+  if (kConvertsFloat16) return narrow(hn::Rebind<hwy::float16_t, FloatTag>());
+  std::transform(in, in + count, out, ToFloat16);
+}
+
 }  // namespace
 
-constexpr ElementwiseKernels kElementwiseKernels = {Activate, Unary, Binary, Select, Fill, FromBool, ToBool};
+constexpr ElementwiseKernels kElementwiseKernels = {Activate, Unary,  Binary,   Select, Fill,
+                                                    FromBool, ToBool, FromHalf, ToHalf};
 
 }  // namespace graphweld::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

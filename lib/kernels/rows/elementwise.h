@@ -8,6 +8,7 @@
 
 #include "kernels/activation.h"
 #include "kernels/target.h"
+#include "support/element_type.h"
 
 namespace graphweld::kernels {
 
@@ -72,6 +73,10 @@ struct ElementwiseKernels {
   // Between one-byte booleans and floats; anything but zero is true.
   void (*from_bool)(const uint8_t* in, float* out, int64_t count);
   void (*to_bool)(const float* in, uint8_t* out, int64_t count);
+
+  // Between float16 or bfloat16 and floats, which round to nearest even.
+  void (*from_half)(ElementType type, const uint16_t* in, float* out, int64_t count);
+  void (*to_half)(ElementType type, const float* in, uint16_t* out, int64_t count);
 };
 
 const ElementwiseKernels& ElementwiseKernelsFor(Target target);

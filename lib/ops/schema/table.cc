@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "graph/traversal.h"
+#include "ops/blocked/family.h"
 #include "ops/schema/families.h"
 #include "ops/schema/schema.h"
 #include "support/error.h"
@@ -47,6 +48,7 @@ Table MakeTable() {
       ControlFlowOperators(),
       SequenceOperators(),
       QuantizationOperators(),
+      BlockedOperators(),
       SignalOperators(),
       SamplingOperators(),
       DetectionOperators(),

@@ -53,6 +53,10 @@ class Folder {
 
   void Visit(Node& node) {
     if (FoldFromTypes(node)) return;
+    // The executor has folded all Casts of weights but those that its kernels do as they load.
+    if (!context_.model().portable && node.Is("Cast") && BitsOf(node.input(0)->type.element) == 16 &&
+        IsFloat(node.input(0)->type.element))
+      return;
     int64_t cone = 1;
     for (const Value* input : node.inputs) {
       if (!input || input->is_constant()) continue;

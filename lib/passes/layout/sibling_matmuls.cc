@@ -109,6 +109,9 @@ void SiblingMatMulsPass(const PassContext& context) {
   std::unordered_map<int, std::map<Kind, std::vector<const Node*>>> untried;  // By the input's id.
   context.rewriter.ForEachNode([&](Node& node) {
     if (!AsProjection(node)) return;
+    // The executor's half kernels read their input in place, so merging would only cost it a copy of the
+    // weights.
+    if (!context.model().portable && SizeOf(node.input(1)->type.element) == 2) return;
     const Value& input = *node.input(0);
     const auto [kinds, is_new] = untried.try_emplace(input.id);
     if (is_new) kinds->second = ProductsByKind(input);

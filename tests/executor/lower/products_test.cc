@@ -59,11 +59,6 @@ TEST_CASE("dynamic quantization and its products give the bits of the reference"
                    {NAN, INFINITY, -INFINITY});
 }
 
-TEST_CASE("a product in half precision runs on the float kernels") {
-  const Model model = ModelOf("(float16[9,40] x, float16[40,30] w) => (y) { y = MatMul(x, w) }");
-  CHECK(CheckPlans(model, SampleInputs(model), 1e-3) == "reference:Cast linear.float16 reference:Cast");
-}
-
 TEST_CASE("half weights stay half in memory, in products and in convolutions") {
   const auto bytes_per_weight = [](const char* graph, const char* steps) {
     INFO(std::string(graph));

@@ -42,7 +42,8 @@ TEST_CASE("the manual says of every operator of the default domain whether it ru
     CHECK(opaque.contains(schema.Name()) == !runs);
   }
   CHECK(running.size() + opaque.size() == known.size());
-  for (const Operator* entry : AllOperators()) CHECK(known.contains(std::string(entry->name)));
+  for (const Operator* entry : AllOperators())
+    CHECK((!entry->domain.empty() || known.contains(std::string(entry->name))));
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "executor/lower/conv/convolution.h"
-#include "executor/prepare/stored_weights.h"
 #include "kernels/conv/winograd.h"
 #include "support/error.h"
 #include "support/integers.h"
@@ -45,14 +44,14 @@ class WinogradLayer : public ImageLayer {
   void RunBand(const Band&, int) const override { Ensure(false, "a band would shift Winograd's tiles"); }
 
  private:
-  // Tiles that are not finite need the filters themselves, as floats. They are read from the model if they
+  // Tiles that are not finite need the filters themselves. They are read from the model if they
   // lie so there, and are otherwise kept behind the transformed ones.
   void PackFilters(Lowering& lowering, const Weights& weights) {
-    const bool in_place = weights.data.type() == ElementType::kFloat32 && !weights.arrange;
+    const bool in_place = !weights.arrange;
+    winograd_.filter_type = weights.data.type();
     const int64_t transformed = kernels_.packed_size(winograd_) * int64_t{sizeof(float)};
-    const int64_t kept = in_place ? 0 : shape().filters * shape().channels * 9 * int64_t{sizeof(float)};
-    const auto pack = [&](const Tensor& arranged, std::byte* packed) {
-      const Tensor filters = Widened(arranged);
+    const int64_t kept = in_place ? 0 : shape().filters * shape().channels * 9 * SizeOf(weights.data.type());
+    const auto pack = [&](const Tensor& filters, std::byte* packed) {
       winograd_.filter = filters.bytes().data();
       kernels_.pack(winograd_, reinterpret_cast<float*>(packed));
       std::copy_n(filters.bytes().data(), kept, packed + transformed);

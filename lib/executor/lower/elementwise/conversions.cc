@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include "executor/prepare/half_precision.h"
 #include "support/error.h"
 
 namespace graphweld {
@@ -39,6 +40,15 @@ void ForEachInRow(const Tile& tile, int64_t row, const Visit& visit) {
 template <typename Element>
 Element* RowOf(const Tile& tile, int64_t row) {
   return tile.view->data<Element>() + tile.offset + row * tile.row_stride;
+}
+
+// Calls convert(halves, their first column, their number) on contiguous runs that make up a row.
+template <typename Convert>
+void ForEachRunOfHalves(const Tile& tile, int64_t row, const Convert& convert) {
+  uint16_t* const halves = tile.view->bits<uint16_t>() + tile.offset + row * tile.row_stride;
+  const int64_t run = tile.column_stride == 1 ? tile.columns : 1;
+  for (int64_t column = 0; column < tile.columns; column += run)
+    convert(halves + column * tile.column_stride, column, run);
 }
 
 template <typename Integer>
@@ -84,7 +94,9 @@ void Combine(BinaryOp op, const int64_t* a, const int64_t* b, void* result, int6
 
 }  // namespace
 
-bool IsHeldAsFloat(ElementType type) { return type == ElementType::kFloat32 || type == ElementType::kBool; }
+bool IsHeldAsFloat(ElementType type) {
+  return type == ElementType::kFloat32 || type == ElementType::kBool || IsHalf(type);
+}
 
 bool IsHeldAsInteger(ElementType type) {
   using enum ElementType;
@@ -102,6 +114,10 @@ void LoadTile(const kernels::ElementwiseKernels& kernels, const Tile& tile, void
       kernels.fill(*RowOf<float>(tile, row), out, tile.columns);
     } else if (type == ElementType::kFloat32) {
       ForEachInRow<float>(tile, row, [&](float element, int64_t i) { floats[i] = element; });
+    } else if (IsHalf(type)) {
+      ForEachRunOfHalves(tile, row, [&](const uint16_t* halves, int64_t column, int64_t count) {
+        kernels.from_half(type, halves, out + column, count);
+      });
     } else if (type == ElementType::kBool && tile.column_stride == 1) {
       kernels.from_bool(RowOf<uint8_t>(tile, row), out, tile.columns);
     } else if (type == ElementType::kBool) {
@@ -124,6 +140,10 @@ void StoreTile(const kernels::ElementwiseKernels& kernels, const void* block, co
       std::memcpy(RowOf<float>(tile, row), floats + row * tile.columns, tile.columns * sizeof(float));
     } else if (type == ElementType::kFloat32) {
       ForEachInRow<float>(tile, row, [&](float& element, int64_t i) { element = floats[i]; });
+    } else if (IsHalf(type)) {
+      ForEachRunOfHalves(tile, row, [&](uint16_t* halves, int64_t column, int64_t count) {
+        kernels.to_half(type, floats + row * tile.columns + column, halves, count);
+      });
     } else if (type == ElementType::kBool && tile.column_stride == 1) {
       kernels.to_bool(floats + row * tile.columns, RowOf<uint8_t>(tile, row), tile.columns);
     } else if (type == ElementType::kBool) {

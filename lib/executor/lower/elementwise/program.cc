@@ -176,6 +176,11 @@ class Program {
         return kernels_->binary(each.binary, operand(0), operand(1), out, count);
       case Opcode::kSelect:
         return kernels_->select(operand(0), operand(1), operand(2), out, count);
+      case Opcode::kRoundToHalf: {
+        uint16_t halves[kBlockElements];
+        kernels_->to_half(each.type, operand(0).data, halves, count);
+        return kernels_->from_half(each.type, halves, out, count);
+      }
       default:
         return RunIntegerInstruction(each, {operand(0).data, operand(1).data, operand(2).data}, out, count);
     }

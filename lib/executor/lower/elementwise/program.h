@@ -11,7 +11,8 @@
 
 namespace graphweld {
 
-// Blocks hold floats, which stand for float32 and bool, or int64s, which stand for the integer types.
+// Blocks hold floats, which stand for float32, the half types and bool, or int64s, which stand for the
+// integer types.
 enum class Opcode : uint8_t {
   kLoad,
   kStore,
@@ -19,6 +20,7 @@ enum class Opcode : uint8_t {
   kUnary,
   kBinary,
   kSelect,
+  kRoundToHalf,        // Of `type`.
   kIntegerBinary,      // Add, Sub, Mul, Min and Max, which wrap.
   kIntegerComparison,  // Gives floats.
   kIntegerSelect,

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "executor/lower/activations.h"
+#include "executor/prepare/half_precision.h"
 #include "ops/schema/op.h"
 
 namespace graphweld {
@@ -123,6 +124,7 @@ class NodeTranslator {
       return to == kInt64 ? x : Convert(Opcode::kWrap, x, to);
     }
     if (IsHeldAsInteger(from)) x = Convert(Opcode::kIntegerToFloat, x, kFloat32);
+    if (IsHalf(to)) return Convert(Opcode::kRoundToHalf, x, to);
     return to == kBool ? Unary(UnaryOp::kNot, Unary(UnaryOp::kNot, x)) : x;
   }
 
@@ -195,7 +197,9 @@ std::optional<int> Translation::Find(const Value& value) const {
 }
 
 bool Translation::Append(const Node& node) {
-  const auto is_held = [](const Value* value) {
+  const auto is_held = [&](const Value* value) {
+    // Any other node on halves would have to round its result.
+    if (value && IsHalf(value->type.element)) return node.Is("Cast") || node.Is("CastLike");
     return !value || IsHeldAsFloat(value->type.element) || IsHeldAsInteger(value->type.element);
   };
   if (!node.input(0) || !node.output() || node.inputs.size() > kMostInstructions / 4) return false;

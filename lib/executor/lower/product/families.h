@@ -5,7 +5,7 @@
 
 namespace graphweld {
 
-// MatMul and Gemm with a constant matrix on the right, and what follows them.
+// MatMul, Gemm and MatMulNBits with a constant matrix on the right, and what follows them.
 bool LowerLinear(Lowering& lowering, const Node& node);
 // Any other MatMul or Gemm.
 bool LowerMatMul(Lowering& lowering, const Node& node);

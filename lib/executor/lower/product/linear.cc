@@ -1,4 +1,4 @@
-// MatMul and Gemm with constant weights.
+// MatMul, Gemm and MatMulNBits with constant weights.
 #include <optional>
 #include <string>
 
@@ -6,6 +6,7 @@
 #include "executor/lower/layout.h"
 #include "executor/lower/product/epilogue.h"
 #include "executor/lower/product/families.h"
+#include "executor/lower/product/linear_weights.h"
 #include "executor/lower/product/product.h"
 #include "ops/schema/op.h"
 #include "support/text.h"
@@ -31,14 +32,6 @@ struct Linear {
   WeightLayout layout;
   RowsView left;  // Its rows are in the order of the result's.
 };
-
-WeightLayout WeightLayoutOf(const Node& node, const kernels::ProductShape& shape) {
-  if (node.Is("MatMul")) return {shape.columns, 1};
-  const Op gemm(node);
-  const auto alpha = static_cast<float>(gemm.Float("alpha"));
-  return gemm.Int("transB") ? WeightLayout{1, shape.depth, 0, alpha}
-                            : WeightLayout{shape.columns, 1, 0, alpha};
-}
 
 // activation(one half of the columns) * the other half: a gated linear unit whose two products were merged.
 struct GatedHalves {
@@ -107,20 +100,18 @@ void EmitLinear(Lowering& lowering, const Linear& linear, const Epilogue& epilog
 }  // namespace
 
 bool LowerLinear(Lowering& lowering, const Node& node) {
-  const bool is_gemm = node.Is("Gemm");
-  if ((!is_gemm && !node.Is("MatMul")) || !IsFloat32(node.input(0))) return false;
-  Linear linear = {.weights = Weights::Of(*node.input(1))};
-  if (linear.weights.data.rank() != 2) return false;
-  const int64_t columns = DimsOf(*node.output()).back();
-  linear.shape = {node.output()->type.StaticSize().value() / columns, linear.weights.data.size() / columns,
-                  columns};
-  linear.layout = WeightLayoutOf(node, linear.shape);
+  const std::optional<LinearWeights> right =
+      IsFloat32(node.input(0)) ? LinearWeightsOf(node, lowering.level()) : std::nullopt;
+  if (!right) return false;
+  Linear linear = {right->shape, right->weights, right->layout};
+  const int64_t columns = linear.shape.columns;
+  linear.shape.rows = node.output()->type.StaticSize().value() / columns;
 
+  const bool is_gemm = node.Is("Gemm");
   const AxisOrder order = is_gemm ? RowMajor(2) : OrderEndingIn(lowering, *node.input(0), 1);
   const kernels::EpilogueParts parts = MatrixProduct::FusableParts(lowering, linear.shape, linear.weights);
   Epilogue epilogue = {{node.output(), order}, columns};
-  if (node.input(2) && (Op(node).Float("beta") != 1 || !epilogue.TakeAddend(*node.input(2), parts)))
-    return false;
+  if (right->addend && !epilogue.TakeAddend(*right->addend, parts)) return false;
   MatchEpilogue(lowering, parts & (kFusesBias | kFusesResidual), Views::kFollow, epilogue);
 
   linear.left =

@@ -55,12 +55,34 @@ std::vector<Number> ForColumns(const Tensor& parameters, const ProductShape& sha
   return values;
 }
 
+// The same for parameters that may lie as [column][block].
+template <typename Number>
+std::vector<Number> ByBlock(const Weights& weights, const Tensor& parameters, const ProductShape& shape,
+                            int64_t first_column) {
+  if (!weights.parameters_by_column || !parameters || parameters.size() == 1)
+    return ForColumns<Number>(parameters, shape, first_column);
+  const int64_t blocks = shape.block_size > 0 ? CeilDiv(shape.depth, shape.block_size) : 1;
+  const int64_t stride = parameters.dims().back();
+  Ensure(blocks <= stride && (first_column + shape.columns) * stride <= parameters.size(),
+         "the weights' scales or zero points do not fit them");
+  const std::vector<double> stored = parameters.ToDoubles();
+  std::vector<Number> values(blocks * shape.columns);
+  for (int64_t column = 0; column < shape.columns; ++column) {
+    for (int64_t block = 0; block < blocks; ++block)
+      values[block * shape.columns + column] =
+          static_cast<Number>(stored[(first_column + column) * stride + block]);
+  }
+  return values;
+}
+
 bool PackGroups(const ProductKernel& kernel, const ProductShape& shape, const Weights& weights,
                 const Tensor& arranged, const WeightLayout& layout, std::byte* packed, int64_t group_bytes) {
   for (int64_t group = 0; group < shape.groups; ++group) {
     const int64_t first_column = layout.first_column + group * shape.columns;
-    const std::vector<float> scales = ForColumns<float>(weights.scales, shape, first_column);
-    const std::vector<int32_t> zero_points = ForColumns<int32_t>(weights.zero_points, shape, first_column);
+    const std::vector<float> scales = ByBlock<float>(weights, weights.scales, shape, first_column);
+    std::vector<int32_t> zero_points = ByBlock<int32_t>(weights, weights.zero_points, shape, first_column);
+    if (zero_points.empty() && weights.default_zero_point != 0)
+      zero_points.assign(scales.size(), weights.default_zero_point);
     const kernels::WeightMatrix b = {.data = arranged.bytes().data(),
                                      .depth = shape.depth,
                                      .columns = shape.columns,
@@ -157,7 +179,8 @@ MatrixProduct::MatrixProduct(Lowering& lowering, const ProductShape& shape, cons
   const std::string packing =
       StrCat(chosen->name, " ", shape_.groups, "x", shape_.depth, "x", shape_.columns, "/", shape_.block_size,
              " at ", layout.first_column, " by ", layout.depth_stride, ",", layout.column_stride, " times ",
-             std::bit_cast<int32_t>(layout.scale));
+             std::bit_cast<int32_t>(layout.scale),
+             weights.parameters_by_column ? " by column " : " by block ", weights.default_zero_point);
   const int64_t bytes =
       CheckedMultiply(shape_.groups, std::max(PackedBytes(*chosen), PackedBytes(*baseline)));
   const std::byte* packed = weights.Pack(lowering, packing, kCacheLine + bytes, pack);

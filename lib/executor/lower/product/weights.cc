@@ -44,7 +44,9 @@ const std::byte* Weights::Pack(Lowering& lowering, const std::string& layout, in
   return lowering.PackWeights(sources, StrCat(ListText(data.dims()), arrangement, layout), bytes,
                               [&](std::byte* packed) {
                                 pack(Arranged(), packed);
-                                data.ReleasePages();
+                                for (const Tensor& source : sources) {
+                                  if (source) source.ReleasePages();
+                                }
                               });
 }
 

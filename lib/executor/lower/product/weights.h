@@ -30,6 +30,8 @@ struct Weights {
   // Each optional: one element, one for each column, or [block][column] for blocks of `block_size` rows.
   Tensor scales, zero_points;
   int64_t block_size = 0;
+  bool parameters_by_column = false;  // They are [column][block] instead, and their rows may be padded.
+  int32_t default_zero_point = 0;     // Where `zero_points` is left out.
 
   std::string arrangement;
   std::function<Tensor(const Tensor&)> arrange;
