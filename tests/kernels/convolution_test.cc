@@ -183,6 +183,8 @@ TEST_CASE("Winograd agrees with double, and keeps NaN and infinity within their 
   for (auto [tile, tolerance] : {std::pair{2, 5e-6}, {4, 2e-5}}) {
     CheckWinograd({{AxisOf(14, 3, 1, 1), AxisOf(13, 3, 1, 1)}, 19, 21}, tile, tolerance);
     CheckWinograd({{AxisOf(7, 3, 1, 0), AxisOf(3, 3, 1, 2)}, 5, 70}, tile, tolerance);
+    CheckWinograd({{AxisOf(17, 3, 1, 2, 2), AxisOf(19, 3, 1, 3, 3)}, 17, 9}, tile, tolerance);
+    CheckWinograd({{AxisOf(5, 3, 1, 6, 6), AxisOf(14, 3, 1, 0, 2)}, 4, 16}, tile, tolerance);
     CheckWinograd({{AxisOf(8, 3, 1, 1), AxisOf(8, 3, 1, 1)}, 256, 8}, tile, tolerance);
   }
 }

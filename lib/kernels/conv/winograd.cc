@@ -142,7 +142,13 @@ struct Corner {
 
 Corner CornerOf(const Winograd& winograd, int64_t tile) {
   const int64_t across = winograd.TilesAcross(), down = winograd.TilesDown();
-  return {tile / (across * down), tile / across % down * winograd.tile, tile % across * winograd.tile};
+  const auto first_output = [&](const WindowAxis& axis, int64_t index) {
+    const int64_t phase = axis.dilation == 1 ? 0 : index % axis.dilation;
+    return (index - phase) * winograd.tile + phase;
+  };
+  const Window& window = winograd.images.window;
+  return {tile / (across * down), first_output(window.height, tile / across % down),
+          first_output(window.width, tile % across)};
 }
 
 // One vector of channels of a tile. A pixel in the padding is a null pointer.
@@ -178,7 +184,8 @@ void TransformInputTile(const WindowedImages& images, const Corner& corner, floa
   bool padded = false;
   for (int x = 0; x < kSide; ++x) {
     for (int y = 0; y < kSide; ++y) {
-      const int64_t row = corner.y - height.pad + y, column = corner.x - width.pad + x;
+      const int64_t row = height.Start(corner.y) + y * height.dilation,
+                    column = width.Start(corner.x) + x * width.dilation;
       const bool inside = row >= 0 && row < height.input && column >= 0 && column < width.input;
       padded |= !inside;
       pixels[x][y] =
@@ -187,7 +194,9 @@ void TransformInputTile(const WindowedImages& images, const Corner& corner, floa
     }
   }
   const int64_t channels = images.channels;
-  const int64_t next = corner.x + 2 * kSide <= width.input ? kTile * images.input_stride : 0;
+  const int64_t next = corner.x + 2 * kSide * width.dilation <= width.input
+                           ? (width.dilation == 1 ? kTile : 1) * images.input_stride
+                           : 0;
   int64_t channel = 0;
   for (; !padded && channel + kLanes <= channels; channel += kLanes) {
     // The processor does not foresee the next tile's pixels in this order of reading.
@@ -237,8 +246,8 @@ HWY_NOINLINE Floats DirectSums(const Winograd& winograd, const Corner& pixel, in
   HWY_ALIGN float sums[kLanes] = {};
   for (int64_t y = height.FirstTap(top); y < height.EndTap(top); ++y) {
     for (int64_t x = width.FirstTap(left); x < width.EndTap(left); ++x) {
-      const float* input =
-          images.InputImage(pixel.image) + ((top + y) * width.input + left + x) * images.input_stride;
+      const int64_t index = (top + y * height.dilation) * width.input + left + x * width.dilation;
+      const float* input = images.InputImage(pixel.image) + index * images.input_stride;
       for (int64_t lane = 0; lane < std::min(kLanes, winograd.filters - first); ++lane) {
         double sum = sums[lane];
         for (int64_t channel = 0; channel < channels; ++channel)
@@ -278,8 +287,9 @@ void TransformOutputTile(const Winograd& winograd, const Corner& corner, const f
   const WindowedImages images = winograd.images;
   const Activation clamp = ClampOf(epilogue);
   const int64_t height = images.window.height.output, width = images.window.width.output;
-  const int64_t rows = std::min<int64_t>(kTile, height - corner.y), filters = winograd.filters;
-  const int64_t columns = std::min<int64_t>(kTile, width - corner.x);
+  const int64_t down = images.window.height.dilation, across = images.window.width.dilation;
+  const int64_t rows = std::min<int64_t>(kTile, CeilDiv(height - corner.y, down)), filters = winograd.filters;
+  const int64_t columns = std::min<int64_t>(kTile, CeilDiv(width - corner.x, across));
   const int64_t first_pixel = (corner.image * height + corner.y) * width + corner.x;
   for (int64_t filter = 0; filter < filters; filter += kLanes) {
     const int64_t lanes = std::min(kLanes, filters - filter);
@@ -287,7 +297,7 @@ void TransformOutputTile(const Winograd& winograd, const Corner& corner, const f
     if (HWY_UNLIKELY(!TransformOutputVector(from + filter, plane, lanes, sums))) {
       for (int64_t i = 0; i < rows * columns; ++i) {
         const int64_t y = i / columns, x = i % columns;
-        sums[y][x] = DirectSums(winograd, {corner.image, corner.y + y, corner.x + x}, filter);
+        sums[y][x] = DirectSums(winograd, {corner.image, corner.y + y * down, corner.x + x * across}, filter);
       }
     }
     const Floats bias =
@@ -296,7 +306,7 @@ void TransformOutputTile(const Winograd& winograd, const Corner& corner, const f
       HWY_UNROLL(4)
       for (int x = 0; x < kTile; ++x) {
         if (x >= columns) break;
-        const int64_t pixel = first_pixel + y * width + x;
+        const int64_t pixel = first_pixel + y * down * width + x * across;
         Floats sum = hn::Add(sums[y][x], bias);
         if (epilogue.residual != nullptr) {
           sum = hn::Add(sum, LoadUpTo(epilogue.residual + pixel * epilogue.residual_stride + filter, lanes));
@@ -306,8 +316,10 @@ void TransformOutputTile(const Winograd& winograd, const Corner& corner, const f
       }
     }
   }
-  for (int64_t y = 0, pixel = first_pixel; y < rows && NeedsFinish(epilogue); ++y, pixel += width) {
-    FinishBlock(epilogue, images.output, images.output_stride, {pixel, pixel + columns, 0, filters});
+  const int64_t neighbours = across == 1 ? columns : 1;
+  for (int64_t i = 0; i < rows * columns && NeedsFinish(epilogue); i += neighbours) {
+    const int64_t pixel = first_pixel + i / columns * down * width + i % columns * across;
+    FinishBlock(epilogue, images.output, images.output_stride, {pixel, pixel + neighbours, 0, filters});
   }
 }
 

@@ -1,4 +1,5 @@
-// 3x3 convolution at stride 1 by Winograd's minimal filtering, F(m x m, 3 x 3) for m = 2 or 4.
+// 3x3 convolution at stride 1 and any dilation by Winograd's minimal filtering, F(m x m, 3 x 3) for m = 2
+// or 4.
 //
 // Each tile of m x m outputs is computed from (m + 2)^2 transformed inputs, with one matrix product per
 // position in the tile: 4 times fewer multiplications for m = 4, and 2.25 times for m = 2. Rounding errors
@@ -6,6 +7,7 @@
 // NaN or an infinity is recomputed directly, so that they reach only the outputs whose windows hold them.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/gemm/gemm.h"
@@ -23,8 +25,14 @@ struct Winograd {
   GemmEpilogue epilogue;
 
   int64_t Positions() const { return (tile + 2) * (tile + 2); }
-  int64_t TilesDown() const { return (images.window.height.output + tile - 1) / tile; }
-  int64_t TilesAcross() const { return (images.window.width.output + tile - 1) / tile; }
+  int64_t TilesDown() const { return TilesAlong(images.window.height, tile); }
+  int64_t TilesAcross() const { return TilesAlong(images.window.width, tile); }
+
+  // With a dilation d, a tile holds every d-th pixel, so d tiles together cover d m neighbouring outputs.
+  static int64_t TilesAlong(const WindowAxis& axis, int64_t tile) {
+    const int64_t covered = tile * axis.dilation;
+    return axis.output / covered * axis.dilation + std::min(axis.output % covered, axis.dilation);
+  }
 
   // Scratch memory is [position][tile][channel], first for the inputs and then for the products. An odd
   // number of cache lines between positions spreads them over the cache's sets.

@@ -49,6 +49,8 @@ TEST_CASE("each kind of convolution has its kernel") {
       {"float[2,1,100] x, float[20,1,32] w", "y = Conv<strides=[16]>(x, w)", "stage conv1x32"},
       {"float[1,12,30] x, float[5,12,3] w", "y = Conv<dilations=[5], pads=[10,0]>(x, w)", "conv1x3"},
       {"float[1,32,12,12] x, float[32,32,3,3] w", "y = Conv<pads=[1,1,1,1]>(x, w)", "winograd3x3"},
+      {"float[1,32,23,24] x, float[32,32,3,3] w", "y = Conv<pads=[2,3,2,3], dilations=[2,3]>(x, w)",
+       "winograd3x3"},
       {"float[1,24,6,6] x, float[18,8,3,3] w", "y = Conv<group=3, auto_pad=\"SAME_UPPER\">(x, w)",
        "grouped3x3"},
       {"float[2,20,9,9] x, float[20,1,5,5] w", "y = Conv<group=20, pads=[2,2,2,2]>(x, w)", "depthwise5x5"},
@@ -74,6 +76,28 @@ TEST_CASE("groups narrower than a vector keep to themselves, NaN included") {
       inputs[0].tensor.SetDouble(500, NAN);
       CHECK_EQ(WithoutCopies(CheckPlans(model, inputs)), "grouped3x3+add+relu");
     }
+  }
+}
+
+TEST_CASE("groups share vectors in bundles, at every stride and width") {
+  struct Sizes {
+    int groups, channels, filters;
+    const char *image, *taps, *attributes;
+  };
+  constexpr Sizes kSizes[] = {{5, 4, 4, "7,7", "3,3", "pads=[1,1,1,1]"},
+                              {6, 4, 12, "9,31", "3,3", "pads=[1,0,1,2], strides=[2,2]"},
+                              {3, 8, 8, "40,70", "3,3", "pads=[1,1,1,1]"},
+                              {3, 24, 24, "14,27", "3,3", "pads=[1,1,1,1], strides=[2,2]"},
+                              {2, 16, 16, "6,16", "5,3", "pads=[9,4,9,0], dilations=[2,1], strides=[3,1]"},
+                              {4, 16, 8, "300", "3", "pads=[2,0]"}};
+  for (const auto& [groups, channels, filters, image, taps, attributes] : kSizes) {
+    const Model model = ModelWithWeights(
+        ConvolutionModel(StrCat("float[2,", groups * channels, ",", image, "] x, float[", groups * filters,
+                                ",", channels, ",", taps, "] w, float[", groups * filters, "] wb"),
+                         StrCat("c = Conv<group=", groups, ", ", attributes, ">(x, w, wb) y = Tanh(c)")));
+    std::vector<Datum> inputs = SampleInputs(model);
+    inputs[0].tensor.SetDouble(500, NAN);
+    CHECK(WithoutCopies(CheckPlans(model, inputs)).starts_with("grouped"));
   }
 }
 

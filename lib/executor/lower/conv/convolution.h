@@ -8,6 +8,7 @@
 #include "executor/lower/conv/layer.h"
 #include "executor/lower/product/epilogue.h"
 #include "executor/lower/product/weights.h"
+#include "kernels/conv/grouped.h"
 #include "ops/nn/window.h"
 
 namespace graphweld {
@@ -33,6 +34,7 @@ struct Convolution {
   std::vector<const Node*> nodes;  // The Conv and its scaling.
 
   int64_t Depth() const { return shape.window.Taps() * shape.channels / groups; }
+  kernels::Groups GroupSizes() const { return {groups, shape.channels / groups, shape.filters / groups}; }
   std::string Name(std::string_view algorithm) const;  // "conv3x3+add+relu"
 };
 
@@ -41,7 +43,7 @@ kernels::Window KernelWindow(const SlidingWindow& window);
 // The convolution that begins with `node`: a Conv, or the scaling before one. Its input need not be ready.
 std::optional<Convolution> MatchConvolution(const Lowering& lowering, const Node& node);
 
-enum class Algorithm { kGemm, kDepthwise, kWinograd2, kWinograd4 };
+enum class Algorithm { kGemm, kDepthwise, kWinograd2, kWinograd4, kGrouped };
 
 // Those that can compute the convolution, the fastest by estimate first. Threads play no part, since the
 // algorithms round differently.
@@ -53,6 +55,7 @@ LayerPointer MakeLayer(Lowering& lowering, const Convolution& convolution, Algor
 
 LayerPointer MakeGemmLayer(Lowering& lowering, const Convolution& convolution);
 LayerPointer MakeDepthwiseLayer(Lowering& lowering, const Convolution& convolution);
+LayerPointer MakeGroupedLayer(Lowering& lowering, const Convolution& convolution);
 LayerPointer MakeWinogradLayer(Lowering& lowering, const Convolution& convolution, int tile);
 
 // With few channels, a tap is too short a run for the GEMM. In a dense copy of the input that holds the

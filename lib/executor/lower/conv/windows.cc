@@ -62,7 +62,7 @@ class Chain {
 
  private:
   static bool RunsInBands(Algorithm algorithm) {
-    return algorithm == Algorithm::kGemm || algorithm == Algorithm::kDepthwise;
+    return algorithm != Algorithm::kWinograd2 && algorithm != Algorithm::kWinograd4;
   }
 
   // Every strip reads all the chain's weights, so they must stay in L2 too.
