@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures how much of what is wrong verification catches, on models with real samples; prints a Markdown table.
 
-Three kinds of mutant are made of each model: wrong rules, which the main job must leave out; and single wrong nodes
-and damaged weights, which `verify` must fail. graphweld gets no flag that helps and never sees the samples. A mutant
+Four kinds of mutant are made of each model: wrong rules, which the main job must leave out; and single wrong nodes,
+damaged weights and wrong scales or zero points, which `verify` must fail. graphweld gets no flag that helps and never sees the samples. A mutant
 counts if, under ONNX Runtime and on the samples, it moves an output by more than rounding does. The model itself must
 pass both checks.
 
@@ -34,7 +34,7 @@ Array = np.ndarray[Any, Any]
 
 ROUNDING = 1e-4  # Of an output's largest magnitude.
 MOST_SAMPLES = 3
-KINDS = ("rules", "nodes", "weights")
+KINDS = {"rules": "Wrong rules", "nodes": "Wrong nodes", "weights": "Damaged weights", "scales": "Wrong scales"}
 
 # Pattern, condition and replacement. Each replacement reads `x` through an Identity, so that it does not match again.
 WRONG_RULES = {
@@ -65,6 +65,16 @@ WRONG_RULES = {
     "maximum for mean": ("GlobalAveragePool(x)", "", "GlobalMaxPool(X)"),
 }
 
+# The inputs that are scales or zero points.
+PARAMETER_SLOTS = {
+    "QuantizeLinear": (1, 2),
+    "DequantizeLinear": (1, 2),
+    "MatMulInteger": (2, 3),
+    "ConvInteger": (2, 3),
+    "MatMulNBits": (2, 3),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd", "QLinearMul"), (1, 2, 4, 5, 6, 7)),
+}
+
 
 @dataclass(frozen=True)
 class Mutant:
@@ -76,8 +86,22 @@ class Mutant:
 
 def constants_of(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
     tensors = {tensor.name: tensor for tensor in model.graph.initializer}
-    tensors |= {node.output[0]: node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"}
-    return {name: tensor for name, tensor in tensors.items() if tensor.data_type == onnx.TensorProto.FLOAT}
+    return tensors | {node.output[0]: node.attribute[0].t for node in model.graph.node if node.op_type == "Constant"}
+
+
+def floats_of(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
+    return {name: tensor for name, tensor in constants_of(model).items() if tensor.data_type == onnx.TensorProto.FLOAT}
+
+
+def quantization_parameters_of(model: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
+    """The constant scales and zero points."""
+    dynamic = {node.output[1] for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"}
+    names: set[str] = set()
+    for node in model.graph.node:
+        if node.op_type == "Mul" and dynamic.intersection(node.input):
+            names.update(node.input)
+        names.update(node.input[slot] for slot in PARAMETER_SLOTS.get(node.op_type, ()) if slot < len(node.input))
+    return {name: tensor for name, tensor in constants_of(model).items() if name in names}
 
 
 def node_edits(node: onnx.NodeProto, constants: dict[str, onnx.TensorProto]) -> Iterator[tuple[str, onnx.NodeProto]]:
@@ -107,6 +131,18 @@ def damages(values: Array, chance: random.Random) -> dict[str, Array]:
         forms["one row zeroed"] = values.copy()
         forms["one row zeroed"][chance.randrange(len(values))] = 0
         forms["rows shifted"] = np.roll(values, 1, axis=0)
+    return forms
+
+
+def wrong_parameters(values: Array, chance: random.Random) -> dict[str, Array]:
+    """The wrong forms of one scale or zero point."""
+    if values.dtype.kind in "iu":
+        return {"off by one": values ^ values.dtype.type(1)}
+    forms = {"off by 1%": values * values.dtype.type(1.01), "doubled": values + values}
+    if values.size > 1:
+        forms["one entry doubled"] = values.copy()
+        forms["one entry doubled"].flat[chance.randrange(values.size)] *= 2
+        forms["entries shifted"] = np.roll(values, 1)
     return forms
 
 
@@ -171,7 +207,7 @@ class Subject:
 
     def wrong_nodes(self, count: int, chance: random.Random) -> Iterator[Mutant]:
         model = onnx.load(self.path)
-        constants = constants_of(model)
+        constants = floats_of(model)
         edits = [(node, *edit) for node in model.graph.node for edit in node_edits(node, constants)]
         for node, description, wrong in chance.sample(edits, min(count, len(edits))):
             right = node.SerializeToString()
@@ -180,25 +216,32 @@ class Subject:
             node.ParseFromString(right)
             yield Mutant("nodes", f"{description} at {node.output[0]}", self.mutant, self.fails_verify)
 
-    def damaged_weights(self, count: int, chance: random.Random) -> Iterator[Mutant]:
+    def wrong_constants(self, kind: str, count: int, chance: random.Random) -> Iterator[Mutant]:
         model = onnx.load(self.path)
-        constants = constants_of(model)
+        parameters = quantization_parameters_of(model)
+        weights = {name: tensor for name, tensor in floats_of(model).items() if name not in parameters}
+        constants, forms = (parameters, wrong_parameters) if kind == "scales" else (weights, damages)
         for name in chance.choices(sorted(constants), k=count if constants else 0):
             tensor = constants[name]
             right = tensor.SerializeToString()
-            description, values = chance.choice(sorted(damages(numpy_helper.to_array(tensor), chance).items()))
+            description, values = chance.choice(sorted(forms(numpy_helper.to_array(tensor), chance).items()))
             tensor.CopyFrom(numpy_helper.from_array(np.asarray(values), tensor.name))
             onnx.save(model, self.mutant)
             tensor.ParseFromString(right)
-            yield Mutant("weights", f"{name} {description}", self.mutant, self.fails_verify)
+            yield Mutant(kind, f"{name} {description}", self.mutant, self.fails_verify)
 
 
-def measure(subject: Subject, count: int, chance: random.Random) -> tuple[Counter[str], Counter[str]]:
+def measure(subject: Subject, kinds: list[str], count: int, chance: random.Random) -> tuple[Counter[str], Counter[str]]:
     """By kind, the mutants that count and those of them that were caught. Prints the rest."""
     counted: Counter[str] = Counter()
     caught: Counter[str] = Counter()
-    for mutants in (subject.wrong_rules(), subject.wrong_nodes(count, chance), subject.damaged_weights(count, chance)):
-        for mutant in mutants:
+    makers = {
+        "rules": subject.wrong_rules(),
+        "nodes": subject.wrong_nodes(count, chance),
+        **{kind: subject.wrong_constants(kind, count, chance) for kind in ("weights", "scales")},
+    }
+    for kind in kinds:
+        for mutant in makers[kind]:
             if not subject.is_changed_in(mutant.path):
                 continue
             counted[mutant.kind] += 1
@@ -213,19 +256,20 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--graphweld", default="build/graphweld", help="the program")
-    parser.add_argument("--count", type=int, default=20, help="wrong nodes, and damaged weights, for each model")
+    parser.add_argument("--count", type=int, default=20, help="of each kind but rules, for each model")
+    parser.add_argument("--kinds", nargs="+", choices=KINDS, default=list(KINDS))
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--goal", type=float, default=0.99)
     options = parser.parse_args()
-    print("| Model | Wrong rules | Wrong nodes | Damaged weights | False alarm |\n| --- | ---: | ---: | ---: | --- |")
+    print(f"| Model | {' | '.join(KINDS.values())} | False alarm |\n| --- |{' ---: |' * len(KINDS)} --- |")
     total = found = alarms = 0
     for path in options.models:
         with tempfile.TemporaryDirectory() as scratch:
             subject = Subject(options.graphweld, path, Path(scratch))
             alarm = bool(subject.raises_false_alarm())
-            counted, caught = measure(subject, options.count, random.Random(options.seed))
-        cells = " | ".join(f"{caught[kind]} of {counted[kind]}" for kind in KINDS)
-        name = path.parent.name if path.stem == "model" else path.stem
+            counted, caught = measure(subject, options.kinds, options.count, random.Random(options.seed))
+        cells = " | ".join(f"{caught[kind]} of {counted[kind]}" if counted[kind] else "" for kind in KINDS)
+        name = path.parent.name if path.stem == "model" else f"{path.parent.name}, {path.stem}"
         print(f"| {name} | {cells} | {'yes' if alarm else 'no'} |", flush=True)
         total, found, alarms = total + counted.total(), found + caught.total(), alarms + alarm
     print(f"\n{found} of {total} caught, {alarms} false alarm(s)")

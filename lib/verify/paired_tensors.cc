@@ -165,8 +165,11 @@ class TensorPairing {
     const bool on_generated = result.outcome == LocalResult::kDiffersOnGenerated;
     if (!suspected || (on_generated && suspicion.first.outcome != result.outcome)) suspicion = {result};
     ++suspicion.count;
-    const bool stands = on_generated ? is_output || suspicion.count >= kConfirmations
-                                     : amplify_ && (is_output || result.outcome == LocalResult::kAmplifies);
+    // Where rounding hides a fault from the outputs, only a later pair can clear a difference on real values.
+    const bool is_last_chance =
+        is_output || result.outcome == LocalResult::kAmplifies || misses_ == kMostMisses;
+    const bool stands =
+        on_generated ? is_output || suspicion.count >= kConfirmations : amplify_ && is_last_chance;
     if (stands) found_.difference = suspicion.first;
   }
 
