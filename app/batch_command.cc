@@ -37,6 +37,7 @@ void AddJobFlags(Flags& flags, BatchSettings& settings) {
 Action DefineBatch(Flags& flags) {
   const auto settings = std::make_shared<BatchSettings>();
   BatchSettings& batch = *settings;
+  batch.on_note = PrintNote;
   flags.Positional("SOURCE", batch.sources, "Folders, models, or .txt files that list them").required = true;
   flags.Text("-o,--output-dir", "DIR", batch.output_folder, "Where the tree of results and summary.json go")
       .required = true;
@@ -50,11 +51,13 @@ Action DefineBatch(Flags& flags) {
   flags.Switch("--no-cache", batch.no_cache, "Neither read nor fill the cache");
   flags.Custom("--shard", "K/N", Flag::Arity::kOne, "Only every N-th model, from the K-th; K counts from 1",
                [&batch](const std::string& text) { TakeShard(text, batch); });
-  flags.Switch("-q,--quiet", batch.quiet, "Print only failures");
+  const auto quiet = std::make_shared<bool>(false);
+  flags.Switch("-q,--quiet", *quiet, "Print only failures");
   AddJobFlags(flags, batch);
-  return [settings] {
+  return [settings, quiet] {
+    settings->on_progress = ProgressLine(*quiet);
     const BatchSummary summary = RunBatch(*settings);
-    if (!settings->quiet) Print(BatchText(summary));
+    if (!*quiet) Print(BatchText(summary));
     return summary.failures() > 0 ? kExitCheckFailed : kExitDone;
   };
 }

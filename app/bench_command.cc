@@ -18,7 +18,7 @@ struct Settings : BenchSettings {
 };
 
 int Run(Settings& settings) {
-  settings.quiet = settings.output.quiet;
+  settings.on_progress = ProgressLine(settings.output.quiet);
   const Report report = InTransaction([&](FileTransaction& files) {
     ReserveReport(files, settings.output.report_file);
     ReserveReport(files, settings.trace_file);

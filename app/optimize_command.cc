@@ -40,6 +40,7 @@ void ResolveOutput(Arguments& arguments) {
 
 int Run(Arguments& arguments) {
   ResolveOutput(arguments);
+  arguments.job.on_progress = ProgressLine(arguments.job.report.quiet);
   const OptimizeSettings& settings = arguments.job;
   const auto [report, refusal] =
       InTransaction([&](FileTransaction& files) { return Optimize(settings, files); });

@@ -95,7 +95,9 @@ void AddFlag(CLI::App& parser, const Flag& flag) {
   Fail(ErrorKind::kUsage, "unknown option '", name, "'", DidYouMean(name, spellings), advice);
 }
 
-void Parse(const Command& command, const Flags& flags, std::vector<std::string> words) {
+}  // namespace
+
+void ParseFlags(const Flags& flags, std::vector<std::string> words, const std::string& advice) {
   CLI::App parser;
   parser.set_help_flag();
   parser.allow_extras();
@@ -109,14 +111,11 @@ void Parse(const Command& command, const Flags& flags, std::vector<std::string> 
     fault = error.what();
   }
   // A misspelt flag is the likelier cause of whatever else is wrong.
-  const std::string advice = StrCat("\nSee 'graphweld ", command.name, " --help'.");
   for (const std::string& word : parser.remaining()) {
     if (word != "--") RefuseWord(word, flags, advice);
   }
   if (!fault.empty()) Fail(ErrorKind::kUsage, fault, advice);
 }
-
-}  // namespace
 
 std::vector<std::string> SpellingsOf(const Flag& flag) {
   return flag.names.starts_with('-') ? CLI::detail::split(flag.names, ',') : std::vector<std::string>();
@@ -138,7 +137,7 @@ Action ParseCommandLine(std::vector<std::string> words) {
   if (std::ranges::count(words, "--help") + std::ranges::count(words, "-h") > 0) {
     return Printing(named ? CommandHelp(command, flags) : ProgramHelp());
   }
-  Parse(command, flags, std::move(words));
+  ParseFlags(flags, std::move(words), StrCat("\nSee 'graphweld ", command.name, " --help'."));
   return action;
 }
 

@@ -32,7 +32,7 @@ std::string ResultText(const TuneResult& result) {
 }
 
 int Run(Settings& settings) {
-  settings.quiet = settings.output.quiet;
+  settings.on_progress = ProgressLine(settings.output.quiet);
   const TuneResult result = InTransaction([&](FileTransaction& files) {
     ReserveReport(files, settings.output.report_file);
     TuneResult tuned = Tune(settings, files);

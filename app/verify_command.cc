@@ -15,7 +15,7 @@ struct Settings : VerifySettings {
 };
 
 int Run(Settings& settings) {
-  settings.quiet = settings.output.quiet;
+  settings.on_progress = ProgressLine(settings.output.quiet);
   const Report report = WithReport(settings.output.report_file, [&] { return VerifyFiles(settings); });
   const Verification& found = report.verification;
   if (settings.output.prints()) Print(VerificationText(found));

@@ -40,4 +40,4 @@ graphweld_library(verify graphweld_executor)
 graphweld_library(report graphweld_verify)
 set_source_files_properties(report/version.cc PROPERTIES COMPILE_DEFINITIONS GRAPHWELD_VERSION="${PROJECT_VERSION}")
 
-graphweld_library(jobs graphweld_report graphweld_formats)
+graphweld_library(jobs graphweld_report graphweld_formats ${CMAKE_DL_LIBS})

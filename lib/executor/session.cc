@@ -102,6 +102,15 @@ Tensor Session::CacheContents(int input) const {
   return found->Contents();
 }
 
+std::vector<CacheState> Session::Caches() const {
+  std::vector<CacheState> states;
+  for (const GrowingCache& cache : runtime_->caches) {
+    const CacheLink& link = cache.link();
+    states.push_back({link.input, link.output, link.axis, cache.length(), cache.storage()});
+  }
+  return states;
+}
+
 int64_t Session::PlanBytes() const {
   int64_t bytes = 0;
   for (const KeptPlan& kept : plans_) bytes += kept.plan.UnsharedBytes();

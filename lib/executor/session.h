@@ -29,6 +29,14 @@ struct SessionStatistics {
   int64_t arena_bytes = 0;          // The most that one of the kept plans needs.
 };
 
+// Where a cache lies. Later steps only append to it, or move on to other storage, so the first `length`
+// positions of `storage` along `axis` never change.
+struct CacheState {
+  int input = 0, output = 0, axis = 0;
+  int64_t length = 0;
+  Tensor storage;  // None before the first Decode.
+};
+
 // One thread at a time may use a session. Results do not depend on which shapes ran before.
 class Session {
  public:
@@ -48,6 +56,7 @@ class Session {
   std::vector<int> CacheInputs() const;
   // A copy of what the cache of this input holds: the output that the last Decode left empty.
   Tensor CacheContents(int input) const;
+  std::vector<CacheState> Caches() const;
 
   SessionStatistics statistics() const;
   const PlanOptions& options() const;

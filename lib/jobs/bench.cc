@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "formats/model_file.h"
-#include "report/terminal.h"
 #include "support/files.h"
 
 namespace graphweld {
@@ -29,7 +28,7 @@ Inputs InputsByName(const Model& first, const Inputs& inputs, const Model& other
 Report Bench(const BenchSettings& settings) {
   const std::vector<std::string>& paths = settings.models;
   if (paths.empty() || paths.size() > 2) Fail(ErrorKind::kUsage, "bench takes one model, or two to compare");
-  Progress progress(settings.quiet);
+  Progress progress(settings.on_progress);
   const Model model = LoadModel(paths[0]);
   const InputRequest request = MakeInputRequest(model, settings.inputs);
   std::vector<Inputs> inputs = {NamingFile(paths[0], [&] { return TimingInputs(model, request); })};

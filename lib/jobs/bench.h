@@ -14,7 +14,7 @@ struct BenchSettings {
   ExecutionSettings execution;
   InputSettings inputs;
   int runs = 0;
-  bool quiet = false;
+  ProgressListener on_progress;
 };
 
 // The report has a variant for each model. Its kernels and compilation are those of the first, and its

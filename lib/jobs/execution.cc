@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "jobs/tuning_file.h"
-#include "report/terminal.h"
 #include "support/files.h"
 
 namespace graphweld {
 namespace {
 
-void NoteIgnored(const std::string& file, int64_t count, std::string_view why) {
-  if (count > 0) PrintNote(StrCat(file, ": ignored ", count, count == 1 ? " entry " : " entries ", why));
+void NoteIgnored(const ExecutionSettings& settings, int64_t count, std::string_view why) {
+  if (count > 0)
+    settings.on_note(
+        StrCat(settings.tuning_file, ": ignored ", count, count == 1 ? " entry " : " entries ", why));
 }
 
 PlanOptions ChooseOptions(const Model& model, const Inputs& inputs, const ExecutionSettings& settings) {
@@ -21,7 +22,7 @@ PlanOptions ChooseOptions(const Model& model, const Inputs& inputs, const Execut
   std::vector<TuningEntry> entries = LoadTuning(settings.tuning_file);
   const TuningEntry here = NewTuningEntry(model, inputs);
   const auto ignore = [&](std::string_view why, auto predicate) {
-    NoteIgnored(settings.tuning_file, static_cast<int64_t>(std::erase_if(entries, predicate)), why);
+    NoteIgnored(settings, static_cast<int64_t>(std::erase_if(entries, predicate)), why);
   };
   ignore("for other hardware", [&](const TuningEntry& entry) {
     return entry.hardware != here.hardware || !kernels::IsSupported(entry.options.target);
@@ -37,8 +38,8 @@ PlanOptions ChooseOptions(const Model& model, const Inputs& inputs, const Execut
     if (machine.threads == 0) options.threads = own->options.threads;
     std::iter_swap(entries.begin(), own);
   } else if (!entries.empty()) {
-    PrintNote(settings.tuning_file +
-              ": tuned for another model or other shapes; only kernels of equal size gain");
+    settings.on_note(settings.tuning_file +
+                     ": tuned for another model or other shapes; only kernels of equal size gain");
   }
   ignore("for another target or number of threads", [&](const TuningEntry& entry) {
     return entry.options.target != options.target || entry.options.threads != options.threads;
@@ -47,7 +48,7 @@ PlanOptions ChooseOptions(const Model& model, const Inputs& inputs, const Execut
   return options;
 }
 
-void NoteStaleChoices(const std::string& file, const Plan& plan) {
+void NoteStaleChoices(const ExecutionSettings& settings, const Plan& plan) {
   KernelChoices stale;
   for (const StepInfo& step : plan.steps()) {
     for (const ChoicePoint& point : step.choices) {
@@ -56,7 +57,7 @@ void NoteStaleChoices(const std::string& file, const Plan& plan) {
       if (choice->second != point.alternatives[point.taken]) stale.insert(*choice);
     }
   }
-  NoteIgnored(file, std::ssize(stale), "for an algorithm that the kernel does not offer");
+  NoteIgnored(settings, std::ssize(stale), "for an algorithm that the kernel does not offer");
 }
 
 }  // namespace
@@ -65,7 +66,7 @@ FirstRun::FirstRun(const std::string& path, const Model& model, const Inputs& in
                    const ExecutionSettings& settings) {
   const PlanOptions options = ChooseOptions(model, inputs, settings);
   outputs = NamingFile(path, [&] { return plan.emplace(model, inputs, options).Run(inputs); });
-  NoteStaleChoices(settings.tuning_file, *plan);
+  NoteStaleChoices(settings, *plan);
 }
 
 std::string VariantName(const PlanOptions& options) {

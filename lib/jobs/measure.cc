@@ -5,6 +5,7 @@
 #include "executor/profile.h"
 #include "executor/timing.h"
 #include "jobs/settings.h"
+#include "report/terminal.h"
 #include "support/error.h"
 #include "verify/memory.h"
 

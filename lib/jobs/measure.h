@@ -1,8 +1,8 @@
 // The main job's timing: the original and the optimized graph with a kernel per node, and the latter fused.
 #pragma once
 
+#include "report/progress.h"
 #include "report/report.h"
-#include "report/terminal.h"
 #include "verify/verifier.h"
 
 namespace graphweld {

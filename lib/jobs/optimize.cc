@@ -12,7 +12,6 @@
 #include "report/html/page.h"
 #include "report/rewrites.h"
 #include "report/roofline.h"
-#include "report/terminal.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "verify/blame.h"
@@ -70,7 +69,7 @@ std::string ReportPathFor(const std::string& output) {
 
 OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& files) {
   const LoopBudget loop_budget;
-  Progress progress(settings.report.quiet);
+  Progress progress(settings.on_progress);
   const auto show = [&](const std::string& activity) { progress.Show(activity); };
   const Pipeline pipeline = MakePipeline(settings.pipeline);
   show("loading");

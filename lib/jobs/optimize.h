@@ -23,6 +23,7 @@ struct OptimizeSettings {
   std::string html_file;
   // Called once, when only timing and writing are left. A batch waits here until nothing else runs.
   std::function<void()> before_timing;
+  ProgressListener on_progress;
 };
 
 struct OptimizeOutcome {
@@ -31,7 +32,7 @@ struct OptimizeOutcome {
   std::string refusal;
 };
 
-// Stages the model, the report and the page. Prints nothing but progress. Throws the Error of whatever could
+// Stages the model, the report and the page. Throws the Error of whatever could
 // not be read or written.
 OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& files);
 

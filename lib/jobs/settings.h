@@ -10,6 +10,7 @@
 #include "graph/graph.h"
 #include "kernels/target.h"
 #include "passes/pipeline/pipeline.h"
+#include "report/progress.h"
 #include "verify/verifier.h"
 
 namespace graphweld {

@@ -66,7 +66,7 @@ class Tuner {
         inputs_(inputs),
         result_(result),
         report_(result.report),
-        progress_(settings.quiet),
+        progress_(settings.on_progress),
         tolerance_(ToleranceFor(model)) {
     tolerance_.rtol = settings.rtol;
     tolerance_.atol = settings.atol;

@@ -19,7 +19,7 @@ struct TuneSettings {
   InputSettings inputs;
   std::optional<double> rtol, atol;
   int runs = 0;
-  bool quiet = false;
+  ProgressListener on_progress;
 };
 
 struct TuneResult {

@@ -2,13 +2,12 @@
 
 #include "formats/model_file.h"
 #include "ops/flow/loop_limits.h"
-#include "report/terminal.h"
 
 namespace graphweld {
 
 Report VerifyFiles(const VerifySettings& settings) {
   const LoopBudget loop_budget;
-  Progress progress(settings.quiet);
+  Progress progress(settings.on_progress);
   progress.Show("loading");
   const Model expected = LoadModel(settings.expected), actual = LoadModel(settings.actual);
   VerifyOptions options = MakeVerifyOptions(expected, settings.inputs, settings.machine, settings.check);

@@ -13,7 +13,7 @@ struct VerifySettings {
   InputSettings inputs;
   MachineSettings machine;
   CheckSettings check;
-  bool quiet = false;
+  ProgressListener on_progress;
 };
 
 Report VerifyFiles(const VerifySettings& settings);

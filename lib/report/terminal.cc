@@ -12,6 +12,7 @@
 #include <span>
 #include <utility>
 
+#include "report/transcript.h"
 #include "support/error.h"
 #include "support/json.h"
 
@@ -20,7 +21,7 @@ namespace {
 
 bool IsTerminal(FILE* stream) {
   const char* kind = std::getenv("TERM");
-  return isatty(fileno(stream)) != 0 && !(kind && std::string_view(kind) == "dumb");
+  return !Transcript::Current() && isatty(fileno(stream)) != 0 && !(kind && std::string_view(kind) == "dumb");
 }
 
 std::string StyledFor(FILE* stream, std::string_view text, Style style) {
@@ -72,27 +73,54 @@ std::string ScaledText(std::optional<double> amount, double base, std::span<cons
   return StrCat(unit == 0 ? FixedText(amount, 0) : ThreeDigits(*amount), units[unit]);
 }
 
+void DrawProgress(std::string_view activity, int64_t done, int64_t total) {
+  constexpr int64_t kBarWidth = 24;
+  std::string line;
+  if (total > 0) {
+    const int64_t filled = std::clamp<int64_t>(done * kBarWidth / total, 0, kBarWidth);
+    line = StrCat("[", std::string(filled, '='), std::string(kBarWidth - filled, ' '), "] ", done, "/", total,
+                  " ");
+  }
+  line += Printable(activity);
+  // A line that wraps cannot be wiped.
+  winsize window{};
+  const size_t columns =
+      ioctl(fileno(stderr), TIOCGWINSZ, &window) == 0 && window.ws_col > 8 ? window.ws_col : 80;
+  WriteToStderr(StrCat("\r", Shortened(line, columns - 1), "\x1b[K"));
+}
+
 }  // namespace
 
 void Print(std::string_view text) {
+  if (Transcript* transcript = Transcript::Current()) {
+    transcript->output += text;
+    return;
+  }
   const bool written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size();
   if ((!written || std::fflush(stdout) != 0) && errno != EPIPE) {
     Fail(ErrorKind::kOutput, "cannot write to standard output: ", std::strerror(errno));
   }
 }
 
-void PrintNote(std::string_view text) { WriteToStderr(StrCat("graphweld: ", Printable(text), "\n")); }
+void PrintNote(std::string_view text) {
+  if (Transcript* transcript = Transcript::Current()) return transcript->notes.push_back(Printable(text));
+  WriteToStderr(StrCat("graphweld: ", Printable(text), "\n"));
+}
 
 void PrintError(std::string_view message) {
   constexpr int kMaxLines = 4;
   constexpr size_t kMaxLineBytes = 600;
-  std::string text = StrCat("graphweld: ", StyledFor(stderr, "error:", Style::kBad), " ");
+  std::string text;
   for (int line = 0; line < kMaxLines && !message.empty(); ++line) {
     const size_t end = std::min(message.find('\n'), message.size());
     text += Printable(Shortened(message.substr(0, end), kMaxLineBytes)) + "\n";
     message.remove_prefix(std::min(end + 1, message.size()));
   }
-  WriteToStderr(text);
+  if (Transcript* transcript = Transcript::Current()) {
+    transcript->error += text;
+    return;
+  }
+  WriteToStderr(StrCat("graphweld: ", StyledFor(stderr, "error:", Style::kBad), " ", text));
 }
 
 std::string Printable(std::string_view text) {
@@ -184,28 +212,12 @@ std::string Table::Text() const {
   return text;
 }
 
-Progress::Progress(bool quiet) : enabled_(!quiet && IsTerminal(stderr)) {}
-
-void Progress::Show(std::string_view activity, int64_t done, int64_t total) {
-  if (!enabled_) return;
-  constexpr int64_t kBarWidth = 24;
-  std::string line;
-  if (total > 0) {
-    const int64_t filled = std::clamp<int64_t>(done * kBarWidth / total, 0, kBarWidth);
-    line = StrCat("[", std::string(filled, '='), std::string(kBarWidth - filled, ' '), "] ", done, "/", total,
-                  " ");
-  }
-  line += Printable(activity);
-  // A line that wraps cannot be wiped.
-  winsize window{};
-  const size_t columns =
-      ioctl(fileno(stderr), TIOCGWINSZ, &window) == 0 && window.ws_col > 8 ? window.ws_col : 80;
-  WriteToStderr(StrCat("\r", Shortened(line, columns - 1), "\x1b[K"));
-  visible_ = true;
-}
-
-void Progress::Clear() {
-  if (std::exchange(visible_, false)) std::fputs("\r\x1b[K", stderr);
+ProgressListener ProgressLine(bool quiet) {
+  if (quiet || !IsTerminal(stderr)) return nullptr;
+  return [visible = false](std::string_view activity, int64_t done, int64_t total) mutable {
+    if (visible || !activity.empty()) DrawProgress(activity, done, total);
+    visible = !activity.empty();
+  };
 }
 
 }  // namespace graphweld

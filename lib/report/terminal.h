@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "report/progress.h"
+
 namespace graphweld {
 
 // To stdout. Throws kOutput, except when the reader has gone, as `head` does.
@@ -46,20 +48,8 @@ class Table {
   std::vector<bool> right_aligned_;
 };
 
-// One line on stderr that shows what is going on, and is wiped when this is destroyed.
-class Progress {
- public:
-  explicit Progress(bool quiet);
-  Progress(const Progress&) = delete;
-  ~Progress() { Clear(); }
-
-  // With a bar when `total` is known.
-  void Show(std::string_view activity, int64_t done = 0, int64_t total = 0);
-  void Clear();  // Before printing anything else.
-
- private:
-  bool enabled_;
-  bool visible_ = false;
-};
+// Shows progress on one line of stderr, with a bar when the total is known. Null if `quiet`, or if stderr is
+// no terminal.
+ProgressListener ProgressLine(bool quiet);
 
 }  // namespace graphweld

@@ -26,6 +26,8 @@ class GrowingCache {
   void SetCapacity(int64_t capacity);                             // Keeps the contents.
   void SetLength(int64_t length) { dims_[link_.axis] = length; }  // After steps have appended.
 
+  const Tensor& storage() const { return storage_; }
+  int64_t length() const { return started() ? dims_[link_.axis] : 0; }
   Tensor Contents() const;  // A dense copy.
   // Has the type and shape of the contents, to choose a plan by. Its elements mean nothing.
   Tensor Placeholder();

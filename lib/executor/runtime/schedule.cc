@@ -4,6 +4,7 @@
 
 #include "executor/timing.h"
 #include "support/error.h"
+#include "support/interruption.h"
 
 namespace graphweld {
 
@@ -16,6 +17,7 @@ void StepSchedule::Run(std::span<const Datum* const> arguments, ThreadPool& pool
   for (const Cache& each : caches) each.cache->SetCapacity(each.capacity);
   double start = step_ms ? NowMs() : 0;
   for (const Step& step : steps) {
+    Interruption::Check();
     try {
       step.body(pool);
     } catch (const Error& error) {

@@ -1,5 +1,7 @@
 #include "jobs/batch/batch.h"
 
+#include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,7 +14,6 @@
 #include "jobs/batch/summaries.h"
 #include "jobs/failure.h"
 #include "jobs/job_files.h"
-#include "report/terminal.h"
 #include "report/version.h"
 #include "support/files.h"
 
@@ -40,10 +41,20 @@ std::string HashOfSettingsFiles(const OptimizeSettings& job) {
   return HashOf(key);
 }
 
+// The program, or under Python the library. The loader keeps no name for a program.
+std::string FileOfThisCode() {
+  Dl_info symbol{};
+  void* entry = nullptr;
+  Ensure(dladdr1(reinterpret_cast<void*>(&FileOfThisCode), &symbol, &entry, RTLD_DL_LINKMAP) != 0,
+         "the loader does not know this code");
+  const std::string name = static_cast<const link_map*>(entry)->l_name;
+  return name.empty() ? "/proc/self/exe" : name;
+}
+
 // Everything but the model that a result depends on.
 std::string SettingsKey(const BatchSettings& settings, const std::string& options) {
   const OptimizeSettings& job = settings.job;
-  std::string key = StrCat(options, "\n", HashOfFile("/proc/self/exe"), "\n", settings.job_flags);
+  std::string key = StrCat(options, "\n", HashOfFile(FileOfThisCode()), "\n", settings.job_flags);
   key += StrCat("\n", settings.limits.memory_bytes.value_or(0));  // It sets the default budget.
   if (!job.no_bench) key += StrCat("\n", ThisMachine().cpu, " ", job.machine.Threads());
   return key;
@@ -77,12 +88,12 @@ class Batch {
                          std::vector<BatchEntry>(models.size()),
                          found_.skipped,
                          options_};
-    const SummaryFiles summaries(output_, found_.models, settings_.shard_count, options_);
+    const SummaryFiles summaries(output_, found_.models, settings_.shard_count, options_, settings_.on_note);
     summaries.RemoveStale();
     for (const SkippedFile& file : found_.skipped) {
-      if (file.doubtful) PrintNote(StrCat("skipped ", file.path, ": ", file.reason));
+      if (file.doubtful) settings_.on_note(StrCat("skipped ", file.path, ": ", file.reason));
     }
-    Progress progress(settings_.quiet);
+    Progress progress(settings_.on_progress);
     int finished = 0;
     progress.Show("", 0, std::ssize(models));
     // A child answers with a summary of its one model.
@@ -94,7 +105,7 @@ class Batch {
           progress.Clear();
           // The first line has the cause; the summary keeps the advice below it.
           if (!entry.done())
-            PrintNote(StrCat(entry.status, ": ", entry.error.substr(0, entry.error.find('\n'))));
+            settings_.on_note(StrCat(entry.status, ": ", entry.error.substr(0, entry.error.find('\n'))));
           progress.Show(entry.model, ++finished, std::ssize(models));
         });
     summaries.Write(summary);
@@ -167,7 +178,7 @@ class Batch {
     OptimizeSettings job = settings_.job;
     job.input = model.path;
     job.output = output_ / model.name;
-    job.report = {output_ / model.report_name, /*quiet=*/true};
+    job.report = {output_ / model.report_name};
     job.before_timing = [&] { machine.Own(); };
 
     // They are inputs from before they are hashed, so a result cannot be stored under another content's key.

@@ -1,6 +1,7 @@
 // The main job on many models, each in its own process.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -20,7 +21,8 @@ struct BatchSettings {
   std::string cache_folder;  // Empty: inside the output folder.
   bool no_cache = false;
   int shard = 1, shard_count = 1;
-  bool quiet = false;
+  ProgressListener on_progress;
+  std::function<void(std::string_view)> on_note = [](std::string_view) {};  // A failure, or a skipped file.
 };
 
 // Writes the results and summary.json, and returns the summary of this shard. A model's failure is an entry;

@@ -5,7 +5,6 @@
 
 #include "jobs/batch/digest.h"
 #include "jobs/batch/processes.h"
-#include "report/terminal.h"
 #include "support/file_transaction.h"
 #include "support/json.h"
 
@@ -39,8 +38,13 @@ bool StandsFor(const BatchEntry& entry, const BatchModel& model) {
 }  // namespace
 
 SummaryFiles::SummaryFiles(std::filesystem::path folder, const std::vector<BatchModel>& models,
-                           int shard_count, std::string options)
-    : folder_(std::move(folder)), models_(models), shard_count_(shard_count), options_(std::move(options)) {}
+                           int shard_count, std::string options,
+                           std::function<void(std::string_view)> on_note)
+    : folder_(std::move(folder)),
+      models_(models),
+      shard_count_(shard_count),
+      options_(std::move(options)),
+      on_note_(std::move(on_note)) {}
 
 bool SummaryFiles::IsSummaryName(const std::string& name) {
   return name == "summary.json" ||
@@ -80,7 +84,7 @@ void SummaryFiles::Refresh(const BatchSummary* own) const {
         continue;
       }
       files.Remove(Destination::Of(path).real);
-      if (shard_count_ > 1) PrintNote(path + ": removed, since its models or the options have changed");
+      if (shard_count_ > 1) on_note_(path + ": removed, since its models or the options have changed");
     }
   }
   if (const std::string whole = folder_ / "summary.json"; shard_count_ > 1) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,7 +17,7 @@ class SummaryFiles {
  public:
   // `models` are those of all shards. `options` is as in BatchSummary.
   SummaryFiles(std::filesystem::path folder, const std::vector<BatchModel>& models, int shard_count,
-               std::string options);
+               std::string options, std::function<void(std::string_view)> on_note);
 
   static bool IsSummaryName(const std::string& name);
 
@@ -33,6 +34,7 @@ class SummaryFiles {
   const std::vector<BatchModel>& models_;
   const int shard_count_;
   const std::string options_;
+  const std::function<void(std::string_view)> on_note_;
 };
 
 }  // namespace graphweld
