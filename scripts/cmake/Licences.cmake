@@ -1,16 +1,11 @@
-# Runs at install time, once the libraries of the conda prefix `environment` are in lib/graphweld.
+# Runs at install time, once libraries of the conda prefix `environment` are in the folder `libraries`. Each package
+# that one of them or a compiled-in header comes from gets its licence texts, and a line in NOTICE, in `licences`.
 
-set(root "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}")
-
-# The linker was told to search the environment too, and CMake leaves that path in.
-file(RPATH_SET FILE "${root}/bin/graphweld" NEW_RPATH "$ORIGIN/../lib/graphweld")
-
-# Each package that a bundled library or compiled-in header comes from gets its licence texts and a line in NOTICE.
-file(GLOB shipped RELATIVE "${root}/lib/graphweld" "${root}/lib/graphweld/*")
+file(GLOB shipped RELATIVE "${libraries}" "${libraries}/*")
+list(REMOVE_ITEM shipped libgraphweld.so)
 list(TRANSFORM shipped PREPEND lib/)
 list(APPEND shipped include/CLI/CLI.hpp include/nlohmann/json.hpp)
-set(licences "${root}/share/doc/graphweld/licences")
-set(notice "graphweld comes with these conda-forge packages, unmodified. Their licences are in the folders here.\n\n")
+set(notice "graphweld comes with libraries from these conda-forge packages. Their licences are in the folders here.\n\n")
 
 file(GLOB records "${environment}/conda-meta/*.json")
 foreach(path IN LISTS records)
