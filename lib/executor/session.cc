@@ -60,8 +60,8 @@ void Session::PlanAhead() {
   for (const std::vector<Datum>& inputs : TypicalInputs(source_->model)) {
     try {
       PlanFor(inputs);
-    } catch (const Error& error) {
-      if (error.kind() == ErrorKind::kInternal) throw;
+    } catch (const Error&) {
+      continue;  // If it was not the guess that was wrong, a run reports it.
     }
   }
 }
@@ -130,6 +130,15 @@ Tensor Session::CacheContents(int input) const {
   Require(found != runtime_->caches.end() && found->started(), "the session holds no cache for input ",
           input);
   return found->Contents();
+}
+
+std::vector<CacheState> Session::Caches() const {
+  std::vector<CacheState> states;
+  for (const GrowingCache& cache : runtime_->caches) {
+    const CacheLink& link = cache.link();
+    states.push_back({link.input, link.output, link.axis, cache.length(), cache.storage()});
+  }
+  return states;
 }
 
 int64_t Session::PlanBytes() const {

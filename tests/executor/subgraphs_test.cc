@@ -72,6 +72,15 @@ TEST_CASE(
   CHECK(session.statistics().shared_weight_bytes / (64 * 64 * sizeof(float)) == 1);
 }
 
+TEST_CASE("bodies and branches in half precision run on kernels too") {
+  const std::string kernels = CheckPlans(R"(g (float16[2,16] x, bool c0, float16[16,16] w) => (y) <int64 n = {9}> {
+      y = Loop<body = b (int64 i, bool c, a) => (d, z) { d = Identity(c) p = MatMul(x, w)
+        z = If<then_branch = t () => (r) { r = Add(p, a) }, else_branch = e () => (s) { s = Sub(a, p) }>(c0)
+      }>(n, , x) })", 5e-3);
+  CHECK(kernels.find("linear.float16") != std::string::npos);
+  CHECK(kernels.find("reference") == std::string::npos);
+}
+
 TEST_CASE("an error in a body names the loop and the node") {
   const Model model = ModelOf(R"((float[5] x, float h) => (y) <int64 n = {9}> {
       ["outer"] y = Loop<body = b (int64 i, bool c, a) => (d, z) { d = Identity(c)

@@ -7,6 +7,7 @@
 #include "executor/lower/rows/families.h"
 #include "executor/lower/sampling/families.h"
 #include "executor/lower/selection/families.h"
+#include "executor/lower/tables/families.h"
 
 namespace graphweld {
 
@@ -20,7 +21,7 @@ std::span<const Family> AllFamilies() {
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
       LowerMatMulInteger, LowerDynamicQuantizeLinear,
 
-      LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
+      LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
 
       LowerEinsum, LowerScatter, LowerTopK, LowerArgExtreme, LowerCumSum, LowerIntegerReduction,
       LowerGridSample, LowerRoiAlign, LowerDft, LowerStft,

@@ -5,6 +5,7 @@
 
 #include "executor/prepare/dead_rows.h"
 #include "executor/prepare/decomposition.h"
+#include "executor/prepare/half_precision.h"
 #include "executor/prepare/stored_weights.h"
 #include "graph/editor.h"
 #include "graph/inlining.h"
@@ -139,6 +140,15 @@ Pipeline SequencePipeline(int level) {
   return pipeline;
 }
 
+// Weights are folded into each other while they are half, so that they stay so. Without the Casts around
+// their norms and softmaxes, more composites may then be recognised.
+void RunPasses(Model& model, int level) {
+  if (level > 0) RunPipeline(model, DefaultPipeline(level));
+  if (!WidenHalves(model, level < 2 ? HalfResults::kRounded : HalfResults::kWide)) return;
+  Folder(model).Run();
+  if (level >= 2) RunPipeline(model, DefaultPipeline(level));
+}
+
 }  // namespace
 
 void BindInputs(Model& model, std::span<const Datum> inputs) {
@@ -197,7 +207,7 @@ void BindRanks(Model& model, std::span<const Datum> inputs) {
 
 int64_t Simplify(Model& model, int level) {
   int64_t removed = Folder(model).Run();
-  if (level > 0) RunPipeline(model, DefaultPipeline(level));
+  RunPasses(model, level);
   Decompose(model);
   return removed + Folder(model).Run();
 }
@@ -205,7 +215,11 @@ int64_t Simplify(Model& model, int level) {
 int64_t Specialize(Model& model, int level, bool simplified) {
   int64_t removed = Folder(model).Run();
   const bool runs_passes = level > 0 && (!simplified || SplitsToSequence(model));
-  if (runs_passes) RunPipeline(model, simplified ? SequencePipeline(level) : DefaultPipeline(level));
+  if (!simplified) {
+    RunPasses(model, level);
+  } else if (runs_passes) {
+    RunPipeline(model, SequencePipeline(level));
+  }
   const int nodes = model.node_count();
   if (level > 0) SkipDeadRows(model);
   Decompose(model);

@@ -4,6 +4,7 @@
 
 #include "executor/timing.h"
 #include "support/error.h"
+#include "support/interruption.h"
 
 namespace graphweld {
 
@@ -20,6 +21,7 @@ void StepSchedule::Run(std::span<const Datum* const> arguments, ThreadPool& pool
   }
   double start = step_ms ? NowMs() : 0;
   for (const Step& step : steps) {
+    Interruption::Check();
     if (step.inner) step.inner->Begin(step_ms != nullptr);
     try {
       step.body(pool);
