@@ -21,29 +21,35 @@ TEST_CASE("a loop's body runs on kernels") {
 }
 
 TEST_CASE("bodies may capture, branch, stop early, nest, slice by the trip and carry what grows") {
-  for (const char* graph : {
-           R"((float[4] x) => (y) <int64 n = {12}, int64 three = {3}, int64 zero = {0}> { t = Tanh(x)
+  for (
+      const char* graph : {
+          R"((float[4] x) => (y) <int64 n = {12}, int64 three = {3}, int64 zero = {0}> { t = Tanh(x)
               y = Loop<body = b (int64 i, bool c, a) => (d, z) { d = Identity(c) m = Mod(i, three) e = Equal(m, zero)
                 z = If<then_branch = p () => (r) { r = Add(a, t) }, else_branch = q () => (s) { s = Sin(a) }>(e)
               }>(n, , x) })",
-           R"((float[4] x) => (y, all) <int64 n = {50}, bool go = {1}, float most = {20}> {
+          R"((float[4] x) => (y, all) <int64 n = {50}, bool go = {1}, float most = {20}> {
               y, all = Loop<body = b (int64 i, bool c, a) => (d, z, o) { m = Abs(x) z = Add(a, m)
                 s = ReduceSum<keepdims=0>(z) d = Less(s, most) o = Neg(z) }>(n, go, x) })",
-           R"((float[4] x) => (y) <int64 n = {9}> {
+          R"((float[4] x) => (y) <int64 n = {9}> {
               y = Loop<body = b (int64 i, bool c, a) => (d, z) { d = Identity(c)
                 z = Loop<body = e (int64 j, bool f, g) => (h, k) { h = Identity(f) s = Sin(g) k = Add(s, x) }>(i, , a)
               }>(n, , x) })",
-           R"((float[12,4] x, float[2,4] h) => (y) <int64 n = {10}, int64[1] zero = {0}, int64[1] two = {2}> {
+          R"((float[12,4] x, float[2,4] h) => (y) <int64 n = {10}, int64[1] zero = {0}, int64[1] two = {2}> {
               y = Loop<body = b (int64 i, bool c, a) => (d, z) { d = Identity(c) from = Unsqueeze(i, zero)
                 to = Add(from, two) s = Slice(x, from, to, zero) z = Add(a, s) }>(n, , h) })",
-           R"((float[1,8] x, float[8,8] w) => (y, all) <int64 n = {10}, int64[1] zero = {0}> {
+          R"((float[1,8] x, float[8,8] w) => (y, all) <int64 n = {10}, int64[1] zero = {0}> {
               y, all = Loop<body = b (int64 i, bool c, a, past) => (d, z, present) { d = Identity(c)
                 p = MatMul(a, w) t = Tanh(p) present = Concat<axis=0>(past, t) z = ReduceMean(present, zero)
               }>(n, , x, x) })",
-           R"((float[2,3] x) => (y) <int64 n = {10}> {
+          R"((float[2,0] e, float[40,2,2] x) => (y, sums) {
+              y, sums = Scan<num_scan_inputs=1, body = b (past, a) => (present, s) {
+                present = Concat<axis=1>(past, a) s = ReduceSum(present) }>(e, x) })",
+          R"((float[3] x, int64[1] k) => (y) <int64 zero = {0}> { n = ReduceMin<keepdims=0>(k) m = Min(n, zero)
+              y = Loop<body = b (int64 i, bool c, a) => (d, z) { d = Identity(c) z = Concat<axis=0>(a, x) }>(m, , x) })",
+          R"((float[2,3] x) => (y) <int64 n = {10}> {
               y = Loop<body = b (int64 i, bool c, a) => (d, z) { d = Identity(c) s = Sin(a)
                 z = Concat<axis=1>(x, s) }>(n, , x) })",
-       }) {
+      }) {
     CHECK(CheckPlans(StrCat("g ", graph), 1e-4).find("reference") == std::string::npos);
   }
   CheckPlans(R"(g (float[3] x) => (y) <int64 n = {10}> { e = SequenceEmpty()
@@ -73,10 +79,12 @@ TEST_CASE(
 }
 
 TEST_CASE("bodies and branches in half precision run on kernels too") {
-  const std::string kernels = CheckPlans(R"(g (float16[2,16] x, bool c0, float16[16,16] w) => (y) <int64 n = {9}> {
+  const std::string kernels =
+      CheckPlans(R"(g (float16[2,16] x, bool c0, float16[16,16] w) => (y) <int64 n = {9}> {
       y = Loop<body = b (int64 i, bool c, a) => (d, z) { d = Identity(c) p = MatMul(x, w)
         z = If<then_branch = t () => (r) { r = Add(p, a) }, else_branch = e () => (s) { s = Sub(a, p) }>(c0)
-      }>(n, , x) })", 5e-3);
+      }>(n, , x) })",
+                 5e-3);
   CHECK(kernels.find("linear.float16") != std::string::npos);
   CHECK(kernels.find("reference") == std::string::npos);
 }

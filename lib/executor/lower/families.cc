@@ -24,7 +24,7 @@ std::span<const Family> AllFamilies() {
       LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
 
       LowerEinsum, LowerScatter, LowerTopK, LowerArgExtreme, LowerCumSum, LowerIntegerReduction,
-      LowerGridSample, LowerRoiAlign, LowerDft, LowerStft,
+      LowerGridSample, LowerRoiAlign, LowerDft, LowerStft, LowerNoise,
 
       LowerElementwise,
   };

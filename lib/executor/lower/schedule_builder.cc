@@ -29,9 +29,11 @@ int64_t DistinctBytes(const View& view) {
 
 bool IsEmpty(const Value* value) { return value->type.StaticSize() == 0; }
 
-// Resize's unused parameters are empty tensors by convention, and a cache starts empty.
+// Resize's unused parameters are empty tensors by convention, a cache starts empty, and a mask may select
+// nothing to scatter.
 bool MayBeEmpty(const Node& node, size_t input) {
   if (node.Is("Resize")) return input > 0 && node.inputs[input]->is_constant();
+  if (node.Is("ScatterND") || node.Is("ScatterElements")) return input > 0;
   return node.Is("Concat") || (node.Is("Attention") && (input == 4 || input == 5));
 }
 
@@ -351,6 +353,11 @@ class ScheduleBuilder final : public Lowering {
     states_[node.id] = State::kDoneByReference;
     if (const std::string missing = MissingKernel(model_, node); !missing.empty()) {
       Fail(ErrorKind::kUnsupported, "node ", node.Label(), ": no kernel for ", missing);
+    }
+    if (std::ranges::all_of(node.outputs,
+                            [](const Value* out) { return out && IsPlannable(*out) && IsEmpty(out); })) {
+      for (const Value* output : node.outputs) WriteDense(*output);
+      return;
     }
     DatumKernel kernel = nested_.ForSubgraphs(node);
     if (!kernel) kernel = UnsizedKernel(node, target());

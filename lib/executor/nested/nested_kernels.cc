@@ -5,12 +5,31 @@
 
 #include "executor/nested/nested_session.h"
 #include "executor/prepare/extraction.h"
+#include "executor/prepare/open_length.h"
 #include "graph/traversal.h"
 #include "ops/schema/definition.h"
 #include "support/error.h"
 
 namespace graphweld {
 namespace {
+
+// The inputs of a body that come before its states: the trip and the condition. Only the second is an output
+// too.
+int CountersOf(const Node& node) { return node.Is("Loop") ? 2 : 0; }
+
+// The states to which each trip appends. They grow in place, as a decoder's caches do. A Scan of opset 8 runs
+// each item of a batch apart, and reads its states in between.
+std::vector<CacheLink> GrowingStates(const Node& node, const Model& body) {
+  const bool is_loop = node.Is("Loop");
+  if (!is_loop && !(node.Is("Scan") && node.opset > 8)) return {};
+  const int64_t end = std::ssize(node.inputs) - (is_loop ? 0 : Op(node).Int("num_scan_inputs"));
+  std::vector<CacheLink> links =
+      CachesOfOpenLength(body).empty() ? std::vector<CacheLink>() : FindCacheLinks(body);
+  std::erase_if(links, [&](const CacheLink& link) {
+    return link.input < CountersOf(node) || link.input >= end || link.output != link.input - is_loop;
+  });
+  return links;
+}
 
 // The inputs of each subgraph's model are its own, and then the captured values that are not constant.
 struct PlannedSubgraphs {
@@ -26,7 +45,14 @@ struct PlannedSubgraphs {
     const std::vector<Datum> inputs = InputsAmong(*node, operands);
     Evaluation evaluation(*node, inputs, run);
     FindOperator(*node)->evaluate(evaluation);
-    return std::move(evaluation.outputs());
+    std::vector<Datum>& outputs = evaluation.outputs();
+    // A state that grows in its cache is handed from trip to trip as nothing.
+    for (const CacheLink& link : sessions.front()->links()) {
+      const size_t state = link.input - CountersOf(*node);
+      if (state < outputs.size() && !outputs[state])
+        outputs[state] = sessions.front()->CacheContents(link.input);
+    }
+    return std::move(outputs);
   }
 
   const Node* node = nullptr;
@@ -42,7 +68,7 @@ struct PlannedRegion {
     std::vector<Datum> arguments(operands.begin(), operands.end());
     for (const CacheLink& link : session->links()) arguments[link.input] = {};
     for (const auto& [operand, cache] : copied) arguments[operand] = cache->Contents();
-    return session->Decode(arguments, lent, *inner);
+    return session->Run(arguments, *inner, lent);
   }
 
   std::shared_ptr<InnerSteps> inner;
@@ -94,8 +120,9 @@ DatumKernel NestedKernels::ForSubgraphs(const Node& node) {
     if (!graph->opaque_values.empty()) return {};
     std::vector<const Value*> inputs(graph->inputs.begin(), graph->inputs.end());
     inputs.insert(inputs.end(), captures.begin(), captures.end());
-    planned.sessions.push_back(Add(ExtractModel(model_, inputs, SortedNodes(*graph), graph->outputs()).model,
-                                   SessionRole::kSubgraph));
+    Model body = ExtractModel(model_, inputs, SortedNodes(*graph), graph->outputs()).model;
+    std::vector<CacheLink> links = GrowingStates(node, body);
+    planned.sessions.push_back(Add(std::move(body), SessionRole::kSubgraph, std::move(links)));
   }
   return {.name = name, .evaluate = planned, .inner = planned.inner};
 }

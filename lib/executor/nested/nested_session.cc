@@ -16,7 +16,7 @@ std::shared_ptr<PlanBasis> NestedBasis(Model model, SessionRole role, WeightCach
   }
   auto basis = std::make_shared<PlanBasis>(std::move(model), weights);
   basis->simplified = true;
-  // A state that a loop appends to is a cache like a decoder's.
+  // A region's own lengths are bound, or it would be a region again.
   if (role == SessionRole::kSubgraph) basis->open_caches = CachesOfOpenLength(basis->model);
   return basis;
 }
@@ -59,15 +59,11 @@ NestedSession::NestedSession(Model model, SessionRole role, const Runtime& outer
   for (const CacheLink& link : links_) session_.runtime_->caches.emplace_back(link);
 }
 
-std::vector<Datum> NestedSession::Run(std::span<const Datum> inputs, InnerSteps& steps) {
-  return Decode(inputs, {}, steps);
-}
-
-std::vector<Datum> NestedSession::Decode(std::span<const Datum> inputs, std::span<GrowingCache* const> caches,
-                                         InnerSteps& steps) {
+std::vector<Datum> NestedSession::Run(std::span<const Datum> inputs, InnerSteps& steps,
+                                      std::span<GrowingCache* const> caches) {
   const CacheLoan loan(caches, session_.runtime_->caches);
   session_.runtime_->step_ms = steps.recording() ? &step_ms_ : nullptr;
-  std::vector<Datum> results = caches.empty() ? session_.Run(inputs) : session_.Decode(inputs);
+  std::vector<Datum> results = links_.empty() ? session_.Run(inputs) : session_.Decode(inputs);
   if (steps.recording()) steps.Record(session_.plans_.front().plan, step_ms_);
   return results;
 }

@@ -21,11 +21,11 @@ class NestedSession {
   NestedSession(Model model, SessionRole role, const Runtime& outer, WeightCache* weights,
                 std::vector<CacheLink> links = {});
 
-  // The results share no bytes with anything, except for the tensors of a sequence.
-  std::vector<Datum> Run(std::span<const Datum> inputs, InnerSteps& steps);
-  // Like Session::Decode, on caches of the outer session: one for each of links(), whose input is empty.
-  std::vector<Datum> Decode(std::span<const Datum> inputs, std::span<GrowingCache* const> caches,
-                            InnerSteps& steps);
+  // Like Session::Decode, with `links` for its caches. These are its own, unless the outer session lends it
+  // one for each link. The results share no bytes with anything, except for the tensors of a sequence.
+  std::vector<Datum> Run(std::span<const Datum> inputs, InnerSteps& steps,
+                         std::span<GrowingCache* const> caches = {});
+  Tensor CacheContents(int input) const { return session_.CacheContents(input); }
 
   const Model& model() const;
   const std::vector<CacheLink>& links() const { return links_; }

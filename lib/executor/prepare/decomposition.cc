@@ -11,6 +11,7 @@
 #include "ops/nn/signal.h"
 #include "ops/nn/window.h"
 #include "ops/schema/op.h"
+#include "ops/schema/runtime_dependence.h"
 #include "rewrite/rewriter.h"
 #include "support/integers.h"
 
@@ -273,7 +274,10 @@ void Decompose(Model& model) {
     const Decomposition decomposition = node->alive && node->output() ? DecompositionOf(*node) : nullptr;
     if (!decomposition) continue;
     rewriter.Apply("decompose", *node, [&](Builder& builder) {
-      builder.Replace(*node->outputs[0], decomposition(builder, *node));
+      Value* result = decomposition(builder, *node);
+      // Inference claims nothing about the shape of a node on which runtimes disagree.
+      if (IsRuntimeDependent(*node)) return builder.ReplaceEqual(*node->outputs[0], result);
+      builder.Replace(*node->outputs[0], result);
     });
   }
 }

@@ -136,7 +136,7 @@ class HalfWidener {
   Model& model_;
   Rewriter rewriter_;
   HalfResults results_;
-  std::unordered_map<int, Value*> unrounded_;   // By the id of a half value, what it is rounded from.
+  std::unordered_map<int, Value*> unrounded_;    // By the id of a half value, what it is rounded from.
   std::map<std::pair<int, int>, Value*> casts_;  // By the ids of a graph and a half value, its Cast there.
 };
 

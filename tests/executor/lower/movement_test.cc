@@ -93,6 +93,8 @@ TEST_CASE("a scatter writes its updates in order, where several go to one place"
     }
   }
   CheckSteps({
+      {"copy scatter",
+       "(float[4,5] x, int64[0,1] i, float[0,5] u) => (y) { n = Neg(u) y = ScatterND(x, i, n) }"},
       {"transpose scatter",
        "(bool[4,5] x, int64[6,2] i, bool[6] u) => (y) { t = Transpose(x) y = ScatterND(t, i, u) }"},
       {"copy scatter", "(float[2,4] x, int64[2,3] i, float[2,3] u) => (y) { y = Scatter<axis=-1>(x, i, u) }",

@@ -1,4 +1,4 @@
-// GridSample, RoiAlign, Fourier transforms and Einsum.
+// GridSample, RoiAlign, Fourier transforms, noise and Einsum.
 #include <cmath>
 
 #include "executor/cases.h"
@@ -60,6 +60,38 @@ TEST_CASE("STFT frames real and complex signals") {
       {"stft",
        "(float[3,50,2] x) => (y) <int64 s = {7}, int64 n = {12}> { y = STFT<onesided=0>(x, s, , n) }"},
   });
+}
+
+TEST_CASE("noise has the moments of its distribution, and differs from run to run") {
+  struct Distribution {
+    const char* node;
+    double mean, variance, kurtosis;
+  };
+  for (const Distribution& each : {Distribution{"RandomNormalLike<mean=1.0, scale=2.0>(x)", 1, 4, 3},
+                                   {"RandomUniform<shape=[99999], low=-1.0, high=5.0>()", 2, 3, 1.8}}) {
+    const Model model = ModelOf(StrCat("(float[99999] x) => (y) { y = ", each.node, "}").c_str());
+    const std::vector<Datum> inputs = SampleInputs(model);
+    for (const kernels::Target target : kernels::SupportedTargets()) {
+      Plan plan(model, inputs, {.threads = 2, .target = target});
+      CHECK(KernelsOf(plan) == "noise");
+      const Tensor first = plan.Run(inputs)[0].tensor, second = plan.Run(inputs)[0].tensor;
+      const auto z = [&](const Tensor& draws, int64_t i) {
+        return (draws.DoubleAt(i % draws.size()) - each.mean) / std::sqrt(each.variance);
+      };
+      const auto mean_of = [&](const auto& term) {
+        double sum = 0;
+        for (int64_t i = 0; i < first.size(); ++i) sum += term(i);
+        return sum / static_cast<double>(first.size());
+      };
+      // Each bound is at least eight standard errors.
+      CHECK(std::abs(mean_of([&](int64_t i) { return z(first, i); })) < 0.03);
+      CHECK(std::abs(mean_of([&](int64_t i) { return std::pow(z(first, i), 2); }) - 1) < 0.04);
+      CHECK(std::abs(mean_of([&](int64_t i) { return std::pow(z(first, i), 4); }) - each.kurtosis) < 0.3);
+      CHECK(std::abs(mean_of([&](int64_t i) { return z(first, i) * z(first, i + 1); })) < 0.03);
+      CHECK(std::abs(mean_of([&](int64_t i) { return z(first, i) * z(second, i); })) < 0.03);
+    }
+  }
+  CheckSteps({{"reference:RandomNormalLike", "(float[9] x) => (y) { y = RandomNormalLike<seed=3.0>(x) }"}});
 }
 
 TEST_CASE("Einsum needs no reference, whatever its equation") {

@@ -1,4 +1,5 @@
-// The families that read images between their pixels, and signals by their frequencies. All in float32.
+// The families that sample: images between their pixels, signals by their frequencies, and noise. All in
+// float32.
 #pragma once
 
 #include "executor/lower/lowering.h"
@@ -10,5 +11,9 @@ bool LowerRoiAlign(Lowering& lowering, const Node& node);
 
 bool LowerDft(Lowering& lowering, const Node& node);
 bool LowerStft(Lowering& lowering, const Node& node);
+
+// RandomNormal, RandomUniform and their Like forms. With a seed they are left to the reference, whose draws
+// they must then repeat.
+bool LowerNoise(Lowering& lowering, const Node& node);
 
 }  // namespace graphweld
