@@ -21,7 +21,7 @@ struct Flag {
 
   std::string names;  // "-o,--output"; without dashes, a positional argument.
   std::string value_name;
-  std::string help;
+  std::string help;  // Without any, the flag is not listed.
   Arity arity = Arity::kOne;
   // Called for each value; with "" where the flag stands alone. Throws kUsage.
   std::function<void(const std::string&)> take;

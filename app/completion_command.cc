@@ -15,7 +15,9 @@ std::string FlagsOf(const Command& command) {
   Flags flags;
   const Action owner = command.define(flags);
   std::vector<std::string> spellings = {"--help"};
-  for (const Flag& flag : flags.all()) std::ranges::move(SpellingsOf(flag), std::back_inserter(spellings));
+  for (const Flag& flag : flags.all()) {
+    if (!flag.help.empty()) std::ranges::move(SpellingsOf(flag), std::back_inserter(spellings));
+  }
   return Join(spellings, " ");
 }
 

@@ -1,118 +1,190 @@
 #include "familiar_options.h"
 
+#include <algorithm>
+#include <iterator>
 #include <string>
+#include <utility>
 
-#include <map>
+#include "familiar_names.h"
+#include "parser.h"
+#include "report/terminal.h"
+#include "support/error.h"
 
 namespace graphweld {
 namespace {
 
-using Arity = Flag::Arity;
+using enum Flag::Arity;
+using Take = std::function<void(const std::string&)>;
 
 constexpr const char* kFolding = "constant_folding";
 
-using Names = std::vector<std::string>;
-
-// onnxsim's names for its optimizers. Each stands for all the passes and rules that would make the change
-// that it makes there, since a user skips it to keep that change out of the model.
-const std::map<std::string, Names> kOnnxsimNames = {
-    {"eliminate_common_subexpression", {"common_subexpressions", "shared_shapes"}},
-    {"eliminate_consecutive_idempotent_ops", {"idempotent", "relu_clip:Relu", "reshape_chains:Reshape"}},
-    {"eliminate_deadend", {"dead_code"}},
-    {"eliminate_duplicate_initializer", {"duplicate_weights"}},
-    {"eliminate_identity", {"no_ops:Identity"}},
-    {"eliminate_if_with_const_cond", {"control_flow:If"}},
-    {"eliminate_loop_with_const_trip_count", {"control_flow:Loop"}},
-    {"eliminate_nop_cast", {"no_ops:Cast", "cast_chains"}},
-    {"eliminate_nop_concat", {"no_ops:Concat"}},
-    {"eliminate_nop_dropout", {"no_ops:Dropout"}},
-    {"eliminate_nop_expand", {"no_ops:Expand", "broadcasts"}},
-    {"eliminate_nop_flatten", {"no_ops:Flatten"}},
-    {"eliminate_nop_monotone_argmax", {"monotone_argmax"}},
-    {"eliminate_nop_pad", {"no_ops:Pad"}},
-    {"eliminate_nop_reduce",
-     {"no_ops:ReduceSum", "no_ops:ReduceMean", "no_ops:ReduceProd", "no_ops:ReduceMin", "no_ops:ReduceMax"}},
-    {"eliminate_nop_reshape", {"no_ops:Reshape"}},
-    {"eliminate_nop_split", {"no_ops:Split"}},
-    {"eliminate_nop_transpose", {"no_ops:Transpose"}},
-    {"eliminate_nop_with_unit", {"neutral_arithmetic", "neutral_logic"}},
-    {"eliminate_reshape_around_elementwise", {"push_reshapes"}},
-    {"eliminate_sequence_at_construct", {"sequences:SequenceAt"}},
-    {"eliminate_sequence_length_construct", {"sequences:SequenceLength"}},
-    {"eliminate_shape_gather", {"shape_tensors", "shape_operands"}},
-    {"eliminate_shape_op", {"constant_folding:Shape"}},
-    {"eliminate_slice_after_shape", {"shape_tensors", "shape_operands"}},
-    {"fuse_add_bias_into_conv", {"shift_after_layer"}},
-    {"fuse_attention", {"attention"}},
-    {"fuse_bn", {"batch_norm_after_layer", "batch_norm_after_matmul", "batch_norm_before_layer"}},
-    {"fuse_bn_into_conv", {"batch_norm_after_layer", "batch_norm_before_layer"}},
-    {"fuse_concat_into_reshape", {"shape_operands:Reshape"}},
-    {"fuse_consecutive_concats", {"concat_chains", "row_gathers:Concat"}},
-    {"fuse_consecutive_log_softmax", {"log_softmax"}},
-    {"fuse_consecutive_mul", {"mul_chain", "integer_mul_chain", "affine_chain"}},
-    {"fuse_consecutive_reduce_unsqueeze", {"reshape_chains:Unsqueeze"}},
-    {"fuse_consecutive_reshapes", {"reshape_chains:Reshape"}},
-    {"fuse_consecutive_slices", {"slice_chains:Slice"}},
-    {"fuse_consecutive_squeeze_unsqueeze", {"reshape_chains:Squeeze", "reshape_chains:Unsqueeze"}},
-    {"fuse_consecutive_squeezes", {"reshape_chains:Squeeze"}},
-    {"fuse_consecutive_transposes", {"transpose_chains", "push_transposes"}},
-    {"fuse_consecutive_unsqueezes", {"reshape_chains:Unsqueeze"}},
-    {"fuse_gelu", {"gelu", "gelu_tanh"}},
-    {"fuse_gqa", {"attention"}},
-    {"fuse_layer_norm", {"layer_norm", "layer_norm_with_inner_gain", "channels_first_layer_norm"}},
-    {"fuse_matmul_add_bias_into_gemm",
-     {"matmul_add", "row_gemms", "batch_norm_after_matmul", "transpose_into_matmul"}},
-    {"fuse_matmul_add_bias_into_gemm_batched", {"row_gemms"}},
-    {"fuse_matmul_into_conv", {"pointwise_convs"}},
-    {"fuse_mul_into_conv", {"scale_after_layer", "distant_scale"}},
-    {"fuse_pad_into_conv", {"pad_into_conv"}},
-    {"fuse_pad_into_pool", {"pad_into_average_pool", "pad_into_max_pool"}},
-    {"fuse_preceding_mul_into_conv", {"scale_before_layer", "scale_before_shifted_layer"}},
-    {"fuse_qkv", {"sibling_matmuls"}},
-    {"fuse_reshape_family", {"reshape_chains"}},
-    {"fuse_rms_norm", {"rms_norm"}},
-    {"fuse_rope", {"rotary_embedding"}},
-    {"fuse_split_gather_concat", {"concat_chains", "row_gathers"}},
-    {"fuse_transpose_into_gemm", {"transpose_into_gemm", "transpose_into_matmul"}},
-    {"replace_einsum_with_matmul", {"einsum"}},
-    {"rewrite_where", {"where_not"}},
-    // No pass does the work of these, or reading and writing a model does it.
-    {"eliminate_nop_softmax", {}},
-    {"eliminate_optional_get_element", {}},
-    {"eliminate_optional_has_element", {}},
-    {"eliminate_reshape_family_on_constant", {}},
-    {"eliminate_unused_initializer", {}},
-    {"extract_constant_to_initializer", {}},
-    {"fuse_consecutive_reduce", {}},
-    {"fuse_lp_normalization", {}},
-    {"fuse_reduce_sum_into_conv", {}},
-    {"nop", {}},
+struct FamiliarFlag {
+  const char* names;
+  Flag::Arity arity;
+  const char* text;
 };
+
+// Accepted, with this note.
+constexpr FamiliarFlag kIdleFlags[] = {
+    {"--enable-fuse-bn", kNone, "BatchNormalization is folded by default"},
+    {"--inline-functions", kNone, "functions are inlined by default"},
+    {"--include-subgraph", kNone, "subgraphs are always optimized"},
+    {"--dynamic-input-shape", kNone, "open dimensions always stay open"},
+    {"--mutable-initializer", kNone,
+     "initializers that are inputs stay so, unless --freeze-defaults is given"},
+    {"--skip-shape-inference,--no-shape-infer", kNone,
+     "shapes are always derived, and never from value_info"},
+    {"--custom-lib", kOne, "custom operators are kept without their library"},
+    {"--skip-schema-import", kNone, "custom operators are kept without their schemas"},
+    {"--enable-onnxruntime-optimization", kNone, "graphweld calls no other runtime"},
+    {"--providers", kOneOrMore, "graphweld folds constants itself, on the CPU"},
+    {"--cuda", kNone, "graphweld folds constants itself, on the CPU"},
+    {"--certify,--no-certify", kNone,
+     "graphweld proves nothing with Z3; it runs each rewrite and the result"},
+    {"--input-fill", kOne, "several kinds of values are tried; --input-data gives your own"},
+    {"--profile", kOptional, "the report has each pass's time"},
+    {"--ort-profile", kOptional, "'graphweld bench' times each step of a model"},
+    {"--merge-ort-profile", kNone, "'graphweld bench' times each step of a model"},
+    {"--node-reduction-plot", kOptional, "--html writes a page with what each pass removed"},
+    {"--graph-diff", kNone, "the report lists what was fused and removed"},
+    {"--dump-to-disk", kNone, "the report is always written beside the model"},
+    {"--verbose", kNone, "the report has the details, and --html shows them"},
+    {"--calibration-samples", kOne, "all the samples of --calibration-data are used"},
+    {"--calibration-method", kOne, "each range is chosen by its error on --calibration-data"},
+};
+
+// Refused, with what to use instead.
+constexpr FamiliarFlag kRefusedFlags[] = {
+    {"--inspect", kNone, "use 'graphweld inspect MODEL'"},
+    {"--list-default-optimizers,--list-other-optimizers", kNone, "use 'graphweld passes'"},
+    {"--calibration-dataset", kOne,
+     "graphweld downloads nothing; save samples and use --calibration-data DIR"},
+    {"--bf16-quantize,--weight-only-quantize-int16", kNone, "for 16 bits, use --precision float16"},
+    {"--fp8-quantize", kNone, "for 8-bit weights, use --precision int8-weights"},
+    {"--fp8-format", kOne, "for 8-bit weights, use --precision int8-weights"},
+    {"--ternary-quantize", kNone, "for the fewest bits, use --precision int4"},
+    {"--static-quantize-int16", kNone,
+     "use --precision int8 with --max-error, which spares sensitive layers"},
+    {"--emit-mlir,--mlir-target,--onnx-mlir", kOptional,
+     "graphweld writes ONNX only; use torch-mlir or onnx-mlir on its result"},
+    {"--emit-coreml,--coreml-format,--coreml-compute-units,--coreml-io-dtype,--coreml-minimum-deployment-"
+     "target",
+     kOptional, "graphweld writes ONNX only; use onnxsim's converter on its result"},
+    {"--emit-tflite,--tflite-optimize,--tflite-backend,--tflite-int8,--tflite-calibration-samples,"
+     "--tflite-io-dtype,--tflite-flex,--tflite-layout,--tflite-edgetpu,--tflite-edgetpu-compiler,"
+     "--tflite-edgetpu-check",
+     kOptional, "graphweld writes ONNX only; use onnx2tf or onnxsim's converter on its result"},
+};
+
+struct QuantizingFlag {
+  const char *names, *precision;
+  const char* note = nullptr;  // Where the result has another form than theirs.
+};
+
+constexpr QuantizingFlag kQuantizingFlags[] = {
+    {"--fp16-quantize", "float16"},
+    {"--static-quantize", "int8"},
+    {"--qoperator-quantize,--qoperator-quantize-elementwise,--qoperator-quantize-activation,"
+     "--qoperator-quantize-concat,--qoperator-quantize-softmax,--qoperator-quantize-pool,"
+     "--qoperator-quantize-where,--qoperator-quantize-gemm",
+     "int8", "the whole model gets QuantizeLinear and DequantizeLinear pairs, which runtimes fuse"},
+    {"--dynamic-quantize", "int8-dynamic"},
+    {"--dynamic-quantize-matmul-integer-to-float", "int8-dynamic",
+     "standard operators are written, which ONNX Runtime fuses into MatMulIntegerToFloat"},
+    {"--weight-only-quantize,--weight-only-quantize-int8-block", "int8-weights"},
+    {"--weight-only-quantize-int4", "int4"},
+};
+
+// The passes that compute nothing from a weight's values.
+constexpr const char* kStructuralPasses[] = {
+    "dead_code",      "inline_functions",      "control_flow",  "sequences",     "no_ops",
+    "shape_operands", "common_subexpressions", "shared_shapes", "shape_tensors", "cast_chains",
+    "reshape_chains", "transpose_chains",      "concat_chains", "unused_imports"};
+
+// A flag of its own for each name, so that a message names the one that was given. The help leaves them out.
+void AddUnlisted(Flags& flags, const char* names, Flag::Arity arity,
+                 const std::function<void(const std::string& name, const std::string& value)>& take) {
+  for (const std::string& name : SpellingsOf({names}))
+    flags.Custom(name, "VALUE", arity, "", [name, take](const std::string& value) { take(name, value); });
+}
+
+Take TakeOf(const Flags& flags, const std::string& name) {
+  const auto flag = std::ranges::find(flags.all(), name, &Flag::names);
+  if (flag != flags.all().end()) return flag->take;
+  return [name](const std::string&) { Fail(ErrorKind::kUsage, "this command has no ", name); };
+}
 
 void SkipOptimization(const std::string& name, PipelineSettings& settings) {
   if (name.empty()) {
     settings.passes = {kFolding};
-  } else if (const auto known = kOnnxsimNames.find(name); known != kOnnxsimNames.end()) {
-    settings.skip.insert(settings.skip.end(), known->second.begin(), known->second.end());
   } else {
-    settings.skip.push_back(name.starts_with("eliminate_nop_") ? "no_ops" : name);
+    std::ranges::move(NamesToSkip(name), std::back_inserter(settings.skip));
   }
+}
+
+void AddQuantizingFlags(Flags& flags) {
+  const Take set_precision = TakeOf(flags, "--precision");
+  for (const QuantizingFlag& flag : kQuantizingFlags) {
+    AddUnlisted(flags, flag.names, kNone,
+                [&flag, set_precision](const std::string& name, const std::string&) {
+                  set_precision(flag.precision);
+                  if (flag.note) PrintNote(StrCat(name, " is --precision ", flag.precision, ": ", flag.note));
+                });
+  }
+  AddUnlisted(flags, "--dtype", kOne, [set_precision](const std::string&, const std::string& type) {
+    if (type != "fp16")
+      Fail(ErrorKind::kUsage,
+           "only fp16 is taken; for a float32 interface, use --inputs and --outputs NAME:fp32");
+    set_precision("float16");
+    PrintNote("--dtype fp16 is --precision float16, which keeps the types of the inputs and outputs");
+  });
+  AddUnlisted(
+      flags, "--enable-optimization", kOneOrMore,
+      [set_precision](const std::string& flag, const std::string& name) {
+        const std::string precision = PrecisionToEnable(name);
+        if (!precision.empty()) return set_precision(precision);
+        PrintNote(StrCat(flag, " ", name, " does nothing here: every pass that helps runs by default"));
+      });
 }
 
 }  // namespace
 
 void AddFamiliarPipelineFlags(Flags& flags, PipelineSettings& settings) {
-  flags.Group("As in onnxsim");
-  flags.Custom("--skip-optimization", "NAME", Arity::kAny, "Leave these out; alone, only fold constants",
-               [&settings](const std::string& name) { SkipOptimization(name, settings); });
-  flags.Custom("--skip-constant-folding", "", Arity::kNone, "Do not fold constants",
-               [&settings](const std::string&) { settings.skip.emplace_back(kFolding); });
-  flags.Custom("--skip-fuse-bn", "", Arity::kNone, "Keep BatchNormalization nodes",
-               [&settings](const std::string&) { SkipOptimization("fuse_bn", settings); });
-  flags.Custom("--no-large-tensor", "SIZE", Arity::kOptional, "As --fold-limit",
+  flags.Group("As in onnxsim and onnxslim");
+  const auto skip = [&settings](const std::string& name) { SkipOptimization(name, settings); };
+  flags.Custom("--skip-optimization", "NAME", kAny, "Leave these out; alone, only fold constants", skip);
+  AddUnlisted(flags, "--skip-optimizer,--skip-optimizations,--skip-fusion-patterns", kOneOrMore,
+              [skip](const std::string&, const std::string& name) { skip(name); });
+  flags.Custom("--skip-constant-folding", "", kNone, "Do not fold constants",
+               [skip](const std::string&) { skip(kFolding); });
+  flags.Custom("--skip-fuse-bn", "", kNone, "Keep BatchNormalization nodes",
+               [skip](const std::string&) { skip("fuse_bn"); });
+  flags.Custom("--initializers-as-non-constants", "", kNone, "Compute nothing from the weights' values",
+               [&settings](const std::string&) {
+                 settings.passes.assign(std::begin(kStructuralPasses), std::end(kStructuralPasses));
+               });
+  flags.Custom("--no-large-tensor", "SIZE", kOptional, "As --fold-limit",
                [&settings](const std::string& size) {
                  settings.fold_limit_bytes = ParseByteSize(size.empty() ? "1KB" : size);
                });
+}
+
+void AddFamiliarJobFlags(Flags& flags, OptimizeSettings& settings) {
+  flags.Group("As in onnxsim and onnxslim");
+  flags.Custom(
+      "--external-data-threshold", "SIZE", kOne, "As --external-data, if the weights are larger",
+      [&settings](const std::string& size) { settings.external_data_threshold = ParseByteSize(size); });
+  AddQuantizingFlags(flags);
+  for (const FamiliarFlag& flag : kIdleFlags) {
+    AddUnlisted(flags, flag.names, flag.arity,
+                [&flag, noted = false](const std::string& name, const std::string&) mutable {
+                  if (!std::exchange(noted, true)) PrintNote(StrCat(name, " does nothing here: ", flag.text));
+                });
+  }
+  for (const FamiliarFlag& flag : kRefusedFlags) {
+    AddUnlisted(flags, flag.names, flag.arity,
+                [&flag](const std::string&, const std::string&) { Fail(ErrorKind::kUsage, flag.text); });
+  }
 }
 
 }  // namespace graphweld

@@ -84,6 +84,7 @@ std::string CommandHelp(const Command& command, const Flags& flags) {
   std::string arguments;
   std::vector<std::string> groups;
   for (const Flag& flag : flags.all()) {
+    if (flag.help.empty()) continue;
     if (SpellingsOf(flag).empty()) {
       const std::string name = flag.names + (flag.arity == Flag::Arity::kOneOrMore ? "..." : "");
       usage += flag.required ? " " + name : " [" + name + "]";
@@ -98,7 +99,8 @@ std::string CommandHelp(const Command& command, const Flags& flags) {
   for (const std::string& group : groups) {
     text += StrCat("\n", group, ":\n");
     for (const Flag& flag : flags.all()) {
-      if (flag.group == group && !SpellingsOf(flag).empty()) text += Entry(TermOf(flag), flag.help, kIndent);
+      if (flag.group == group && !SpellingsOf(flag).empty() && !flag.help.empty())
+        text += Entry(TermOf(flag), flag.help, kIndent);
     }
   }
   return text + Examples(command.examples);

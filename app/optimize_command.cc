@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "commands.h"
+#include "familiar_options.h"
 #include "jobs/job_files.h"
 #include "options.h"
 #include "report/summary.h"
@@ -16,6 +17,7 @@ namespace {
 struct Arguments {
   OptimizeSettings job;
   std::string second_path;
+  std::string check_count;  // onnxsim's third argument.
   bool force = false;
 };
 
@@ -27,8 +29,9 @@ void ResolveOutput(Arguments& arguments) {
     if (output.empty()) Fail(ErrorKind::kUsage, "no output given\nUsage: graphweld IN -o OUT");
     return;
   }
-  if (!output.empty()) {
-    Fail(ErrorKind::kUsage, "unexpected argument '", second,
+  const std::string& count = arguments.check_count;
+  if (!output.empty() || count.find_first_not_of("0123456789") != count.npos) {
+    Fail(ErrorKind::kUsage, "unexpected argument '", output.empty() ? count : second,
          "'\nFor several models, see 'graphweld batch --help'.");
   }
   std::error_code ignored;
@@ -36,6 +39,7 @@ void ResolveOutput(Arguments& arguments) {
     Fail(ErrorKind::kUsage, second, " exists already\nTo replace it, add --force or name it with -o.");
   }
   output = second;
+  arguments.job.no_verify |= count == "0";
 }
 
 int Run(Arguments& arguments) {
@@ -65,6 +69,7 @@ Action Define(Flags& flags) {
   flags.Positional("IN", job.input, "The model: .onnx, .onnxtxt or .json");
   flags.Positional("OUT", arguments->second_path, "As -o, but an existing file needs --force").required =
       false;
+  flags.Positional("CHECKS", arguments->check_count, "").required = false;
   flags.Text("-o,--output", "OUT", job.output, "Where the result goes; its extension picks the format");
   flags.Switch("--force", arguments->force, "Replace an existing OUT");
   AddOptimizeFlags(flags, job);
@@ -78,8 +83,11 @@ Action Define(Flags& flags) {
 void AddOptimizeFlags(Flags& flags, OptimizeSettings& settings) {
   flags.Switch("--external-data,--save-as-external-data", settings.external_data,
                "Put the weights in a file beside the model");
+  flags.Custom("--no-external-data", "", Flag::Arity::kNone, "Write one file, where the model fits in 2 GiB",
+               [&settings](const std::string&) { settings.external_data_threshold = INT64_MAX; });
   AddPipelineFlags(flags, settings.pipeline);
   AddInterfaceFlags(flags, settings.interface);
+  AddRenameFlag(flags, settings.interface.new_names);
   AddCheckFlags(flags, settings.check);
   flags.Switch("--no-verify", settings.no_verify, "Do not compare the result with the original");
   flags.Custom("--model-check", "", Flag::Arity::kNone, "Compare them (the default)",
@@ -89,6 +97,7 @@ void AddOptimizeFlags(Flags& flags, OptimizeSettings& settings) {
   AddMachineFlags(flags, settings.machine);
   AddRunsFlag(flags, settings.runs);
   flags.Switch("--no-bench", settings.no_bench, "Do not time the models");
+  AddFamiliarJobFlags(flags, settings);
 }
 
 Command OptimizeCommand() {

@@ -16,6 +16,7 @@ void AddOutputFlags(Flags& flags, OutputSettings& settings);        // --report,
 // Single flags, under the current heading.
 void AddLevelFlag(Flags& flags, std::optional<int>& level);
 void AddRulesFlag(Flags& flags, std::vector<std::string>& files);
+void AddRenameFlag(Flags& flags, NewNames& names);
 void AddRunsFlag(Flags& flags, int& runs);  // Stays as it is when the flag is not given.
 
 }  // namespace graphweld

@@ -126,7 +126,8 @@ Action ParseCommandLine(std::vector<std::string> words) {
   if (words.empty()) {
     Fail(ErrorKind::kUsage, "no model given\nUsage: graphweld IN -o OUT\nSee 'graphweld --help'.");
   }
-  if (words.front() == "--version") return Printing(VersionText());
+  if (std::ranges::count(words, "--version") + std::ranges::count(words, "-v") > 0)
+    return Printing(VersionText());
   if (words.front() == "help") {
     words.erase(words.begin());
     words.emplace_back("--help");

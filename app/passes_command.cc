@@ -3,6 +3,7 @@
 
 #include "commands.h"
 #include "options.h"
+#include "passes/presets/presets.h"
 #include "passes/rules/rule_passes.h"
 #include "report/terminal.h"
 #include "support/text.h"
@@ -25,8 +26,11 @@ int Run(const PipelineSettings& settings) {
       if (rule.pass == pass.name) table.AddRow({"  " + rule.name, ClassText(rule.exactness), rule.summary});
     }
   }
+  Table presets({"Preset", "What it does"});
+  for (const PresetSummary& preset : ListPresets()) presets.AddRow({preset.name, preset.description});
   Print(table.Text() +
-        "\n-O1 runs the exact ones, -O2 also those that change rounding, -O3 also the relaxed.\n");
+        "\n-O1 runs the exact ones, -O2 also those that change rounding, -O3 also the relaxed.\n\n" +
+        presets.Text());
   return kExitDone;
 }
 
@@ -39,7 +43,7 @@ Action Define(Flags& flags) {
 }  // namespace
 
 Command PassesCommand() {
-  return {"passes", "List the passes and rules, in the order in which they run",
+  return {"passes", "List the passes and rules, in the order in which they run, and the presets",
           "graphweld passes\ngraphweld passes --rules mine.rules", Define};
 }
 

@@ -25,13 +25,10 @@ graphweld_library(formats graphweld_ops)
 graphweld_library(rewrite graphweld_ops)
 
 graphweld_library(passes graphweld_rewrite)
-file(GLOB rule_files CONFIGURE_DEPENDS passes/rules/*.rules)
-add_custom_command(OUTPUT embedded_rules.inc DEPENDS ${rule_files}
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_CURRENT_SOURCE_DIR}/passes/rules -DOUTPUT=embedded_rules.inc
-          -P ${PROJECT_SOURCE_DIR}/scripts/cmake/EmbedRules.cmake)
-add_custom_target(embedded_rules DEPENDS embedded_rules.inc)
-add_dependencies(graphweld_passes embedded_rules)
-set_source_files_properties(passes/rules/rule_sets.cc PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
+graphweld_embed(graphweld_passes embedded_rules passes/rules/*.rules)
+graphweld_embed(graphweld_passes embedded_presets passes/presets/*.json)
+set_source_files_properties(passes/rules/rule_sets.cc passes/presets/presets.cc
+  PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR})
 
 graphweld_library(executor graphweld_passes graphweld_kernels)
 

@@ -16,6 +16,7 @@
 #include "support/error.h"
 #include "support/files.h"
 #include "verify/blame.h"
+#include "verify/resizing/rows.h"
 
 namespace graphweld {
 namespace {
@@ -51,6 +52,16 @@ std::string RefusalFor(const Report& report, bool strict) {
   return "";
 }
 
+void ChooseWeightsFile(const OptimizeSettings& settings, const Pipeline& pipeline, Model& model,
+                       std::vector<std::string>& notes) {
+  constexpr int64_t kMaxFileBytes = int64_t{2} << 30;  // Protobuf's limit.
+  if (!settings.external_data_threshold && !pipeline.no_external_data) return;
+  const int64_t bytes = WeightBytes(model);
+  model.external_data = bytes > settings.external_data_threshold.value_or(kMaxFileBytes);
+  if (bytes > kMaxFileBytes)
+    notes.emplace_back("one ONNX file holds at most 2 GiB, so the weights have their own");
+}
+
 // Returns where the report of a finished job goes. There is no place beside a pipe or a device.
 std::string ReserveDestinations(const OptimizeSettings& settings, FileTransaction& files) {
   const bool is_stream =
@@ -75,8 +86,9 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   const Pipeline pipeline = MakePipeline(settings.pipeline);
   show("loading");
   int64_t stored_bytes = 0;
-  Model original =
-      LoadWithInterface(settings.input, InterfaceFor(settings.interface, pipeline), &stored_bytes);
+  const InterfaceSettings interface = InterfaceFor(settings.interface, pipeline);
+  std::optional<Model> unresized;
+  Model original = LoadWithInterface(settings.input, interface, &stored_bytes, &unresized);
   VerifyOptions options = MakeVerifyOptions(original, settings.inputs, settings.machine, settings.check);
   DropContradictedNames(original, options.request);
   AllowFor(pipeline, options.trial.tolerance);
@@ -89,6 +101,9 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   const std::optional<double> before = Cost(original, report.test_shapes, EstimateSeconds, report.original);
   report.original->file_bytes = stored_bytes;
   if (!pipeline.steps.empty()) NoteDefaults(original, report.notes);
+  if (unresized && !settings.no_verify)
+    NamingFile(settings.input, [&] { VerifyNewSizes(*unresized, original, options, report.notes); });
+  unresized.reset();
 
   CheckedRewrite rewritten;
   if (settings.no_verify) {
@@ -117,6 +132,8 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   }
   progress.Clear();
   report.optimized_graph = settings.output;
+  Rename(rewritten.model, interface.new_names);
+  ChooseWeightsFile(settings, pipeline, rewritten.model, report.notes);
   report.optimized->file_bytes =
       StageModel(files, rewritten.model, settings.output, {settings.external_data, settings.input});
   StageReport(files, report_file, ReportJson(report));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "jobs/settings.h"
@@ -19,6 +20,8 @@ struct OptimizeSettings {
   CheckSettings check;
   OutputSettings report;  // Without a file, the report goes beside the output.
   bool no_verify = false, no_bench = false, strict = false, external_data = false;
+  // The weights go into a data file if they are larger, and otherwise not, however the model came.
+  std::optional<int64_t> external_data_threshold;
   int runs = 0;
   std::string html_file;
   // Called once, when only timing and writing are left. A batch waits here until nothing else runs.

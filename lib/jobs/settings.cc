@@ -6,7 +6,8 @@
 #include "formats/tensor_file.h"
 #include "jobs/job_files.h"
 #include "passes/convert/interface.h"
-#include "passes/convert/resized_inputs.h"
+#include "passes/presets/presets.h"
+#include "passes/resizing/resized_inputs.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/resources.h"
@@ -31,6 +32,34 @@ std::string ResolveInputName(const Graph& graph, const std::string& name) {
        nearest.empty() ? listed : StrCat("; did you mean '", nearest, "'?"));
 }
 
+// A file of bare elements takes its type from the input, and its shape from the request or the input. One
+// open axis is worked out from the file's size.
+Tensor LoadInputFile(const Value& input, const std::string& path, const NamedShapes& shapes) {
+  if (path.ends_with(".npy") || path.ends_with(".pb")) {
+    Tensor tensor = LoadTensor(path);
+    Require(!Contradicts(Type::Of(tensor), input.type), path, ": ", Type::Of(tensor).ToString(),
+            " does not fit the input '", input.name, "', ", input.declared.ToString());
+    return tensor;
+  }
+  const auto file = MappedFile::Open(path);
+  const std::string_view bytes = file->text();
+  const ElementType element = input.declared.element;
+  const auto given = shapes.find(input.name);
+  Require(IsPlain(element) && (given != shapes.end() || input.declared.shape), path, ": the input '",
+          input.name, "' needs a .npy or .pb file");
+  const Shape shape = given != shapes.end() ? ToShape(given->second) : *input.declared.shape;
+  Dims dims;
+  for (const Expr& dim : shape) dims.push_back(dim.constant().value_or(1));
+  const auto is_open = [](const Expr& dim) { return !dim.is_constant(); };
+  if (const int64_t row = ByteSizeOf(element, dims); row > 0 && std::ranges::count_if(shape, is_open) == 1)
+    dims[std::ranges::find_if(shape, is_open) - shape.begin()] = std::ssize(bytes) / row;
+  Require(ByteSizeOf(element, dims) == std::ssize(bytes), path, ": its ", bytes.size(), " bytes are not ",
+          NameOf(element), ShapeText(shape), "\nGive the input's shape with --test-shape.");
+  Tensor tensor(element, dims);
+  std::ranges::copy(std::as_bytes(std::span(bytes)), tensor.mutable_bytes().begin());
+  return tensor;
+}
+
 }  // namespace
 
 int MachineSettings::Threads() const { return threads > 0 ? threads : UsableCores(); }
@@ -42,6 +71,7 @@ Pipeline MakePipeline(const PipelineSettings& settings) {
   for (const std::string& path : settings.rule_files) {
     pipeline.options.user_rules.push_back({path, ReadTextFile(path)});
   }
+  if (!settings.preset.empty()) ApplyPreset(pipeline, settings.preset);
   if (!settings.config_file.empty()) {
     Configure(pipeline, ReadTextFile(settings.config_file), settings.config_file);
   }
@@ -53,31 +83,38 @@ Pipeline MakePipeline(const PipelineSettings& settings) {
   return pipeline;
 }
 
-Model LoadWithInterface(const std::string& path, const InterfaceSettings& settings, int64_t* stored_bytes) {
+Model LoadWithInterface(const std::string& path, const InterfaceSettings& settings, int64_t* stored_bytes,
+                        std::optional<Model>* unresized) {
   Model model = LoadModel(path, stored_bytes);
   if (settings.freeze_defaults) FreezeDefaults(model, settings.inputs);
   const bool cuts_inputs = !settings.inputs.empty();
   const auto is_cut = [&](const std::string& name) {
-    return cuts_inputs && (name.empty() || std::ranges::count(settings.inputs, name) > 0);
+    const auto names_it = [&](const std::string& cut) { return cut == name || cut.starts_with(name + ":"); };
+    return cuts_inputs && (name.empty() || std::ranges::any_of(settings.inputs, names_it));
   };
   const bool resizes = !settings.dimensions.empty() || !settings.input_shapes.empty();
   const Model before = resizes ? model.Clone() : Model();
   // Shapes of the present inputs come first, so that the tensors at the cut inherit them.
   for (const auto& [symbol, size] : settings.dimensions) FixDimension(model, symbol, size);
   for (const auto& [name, dims] : settings.input_shapes) {
-    if (!is_cut(name)) FixInputShape(model, name, dims);
+    if (!is_cut(name)) SetInputShape(model, name, dims);
   }
   if (cuts_inputs || !settings.outputs.empty()) CutGraph(model, settings.inputs, settings.outputs);
   for (const auto& [name, dims] : settings.input_shapes) {
-    if (is_cut(name)) FixInputShape(model, name, dims);
+    if (is_cut(name)) SetInputShape(model, name, dims);
   }
   if (!settings.unused_outputs.empty()) DropOutputs(model, settings.unused_outputs);
-  if (resizes) FollowResizedInputs(model, before);
+  CheckNewNames(model, settings.new_names);
+  if (!resizes) return model;
+  std::optional<Model> baseline = FollowResizedInputs(model, before);
+  if (unresized) *unresized = std::move(baseline);
   return model;
 }
 
 InterfaceSettings InterfaceFor(InterfaceSettings settings, const Pipeline& pipeline) {
   settings.freeze_defaults |= pipeline.freezes_defaults;
+  settings.input_shapes.insert(pipeline.input_shapes.begin(), pipeline.input_shapes.end());
+  settings.new_names.insert(pipeline.new_names.begin(), pipeline.new_names.end());
   return settings;
 }
 
@@ -101,6 +138,11 @@ InputRequest MakeInputRequest(const Model& model, const InputSettings& settings)
       const auto input = std::ranges::find(graph.inputs, given.name, &Value::name);
       request.data[input - graph.inputs.begin()] = std::move(given.datum);
     }
+  }
+  for (const auto& [name, path] : settings.data_files) {
+    request.data.resize(graph.inputs.size());
+    const auto input = std::ranges::find(graph.inputs, ResolveInputName(graph, name), &Value::name);
+    request.data[input - graph.inputs.begin()] = LoadInputFile(**input, path, request.shapes);
   }
   CheckRequest(model, request);
   return request;

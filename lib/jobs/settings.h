@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -19,7 +20,7 @@ inline constexpr int kDefaultLevel = 2;
 struct PipelineSettings {
   std::optional<int> level;
   std::vector<std::string> passes, skip;
-  std::string config_file;
+  std::string preset, config_file;
   std::vector<std::string> rule_files;
   int opset = 0;
   std::optional<int64_t> fold_limit_bytes;
@@ -27,16 +28,18 @@ struct PipelineSettings {
 
 // Changes to what the model takes and gives. An empty input name means the only input.
 struct InterfaceSettings {
-  NamedShapes input_shapes;
+  RequestedShapes input_shapes;
   std::vector<std::pair<std::string, int64_t>> dimensions;
   std::vector<std::string> inputs, outputs, unused_outputs;
   bool freeze_defaults = false;
+  NewNames new_names;  // Given as the model is written, so all other settings use the old names.
 };
 
 // Inputs for verifying and timing only.
 struct InputSettings {
   NamedShapes shapes;
   std::string data_folder;
+  std::map<std::string, std::string> data_files;  // By input: .npy, .pb, or the bare elements.
   uint64_t seed = 0;
 };
 
@@ -65,9 +68,10 @@ struct OutputSettings {
 // Reads the rule and pipeline files. Throws kInput or kUsage.
 Pipeline MakePipeline(const PipelineSettings& settings);
 
-// As LoadModel, and then freezes its defaults, cuts it and fixes its shapes. Throws kInput or kUsage.
+// As LoadModel, and then freezes its defaults, cuts it and sets its shapes. If a fixed size was changed,
+// `unresized` gets the same model at the old sizes. Throws kInput or kUsage.
 Model LoadWithInterface(const std::string& path, const InterfaceSettings& settings,
-                        int64_t* stored_bytes = nullptr);
+                        int64_t* stored_bytes = nullptr, std::optional<Model>* unresized = nullptr);
 
 // The interface as both the flags and the pipeline file ask for it.
 InterfaceSettings InterfaceFor(InterfaceSettings settings, const Pipeline& pipeline);

@@ -45,8 +45,8 @@ std::string TimingText(const Report& report) {
   const int threads = variant.profile->threads;
   return StrCat("Speed-up:  ", SpeedupText(*report.measured_speedup), " fused, ",
                 SpeedupText(*report.portable_speedup), " from the graph alone; ", variant.profile->runs,
-                " runs, ", TargetName(variant.target), ", ", threads,
-                threads == 1 ? " thread\n" : " threads\n");
+                " runs, ", TargetName(variant.target), ", ", threads, threads == 1 ? " thread" : " threads",
+                ", in graphweld's executor\n");
 }
 
 }  // namespace

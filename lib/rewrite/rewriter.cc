@@ -46,7 +46,8 @@ bool TouchesDisputedNode(const Model& model, const Node& anchor, const Change& c
 }
 
 // Returns why the rewrite is refused; empty when it is ready to be committed.
-std::string Build(Editor& editor, Node& anchor, const std::function<void(Builder&)>& build) {
+std::string Build(Editor& editor, Node& anchor, const std::function<void(Builder&)>& build,
+                  bool is_optional = true) {
   try {
     Builder builder(editor, anchor);
     build(builder);
@@ -58,7 +59,7 @@ std::string Build(Editor& editor, Node& anchor, const std::function<void(Builder
   }
   const Change& change = editor.pending();
   if (change.modified.empty() && change.erased.empty()) return "nothing changes";
-  if (TouchesDisputedNode(editor.model(), anchor, change))
+  if (is_optional && TouchesDisputedNode(editor.model(), anchor, change))
     return "runtimes disagree on a node that it changes";
   const bool anchor_modified =
       anchor.alive && std::ranges::find(change.modified, &anchor) != change.modified.end();
@@ -106,15 +107,27 @@ Rewriter::NodeState& Rewriter::StateOf(const Node& node) {
 }
 
 bool Rewriter::Apply(const std::string& name, Node& anchor, const std::function<void(Builder&)>& build) {
-  const bool capped = limits_.max_rewrites >= 0 && std::ssize(log_) >= limits_.max_rewrites;
-  if (capped || !anchor.alive || limits_.skipped_names.contains(name) || runaways_.contains(name))
+  if (IsCapped() || !anchor.alive || limits_.skipped_names.contains(name) || runaways_.contains(name))
     return false;
   if (!limits_.skipped_names.empty() && limits_.skipped_names.contains(StrCat(name, ":", anchor.op)))
     return false;
   std::string site = StrCat(name, " at ", anchor.Label());
   if (limits_.skipped_sites.contains(site)) return false;
   Editor editor(model_);
-  if (!Build(editor, anchor, build).empty()) return false;
+  return Build(editor, anchor, build).empty() && CommitIfApproved(name, std::move(site), anchor, editor);
+}
+
+std::string Rewriter::ApplyRequired(const std::string& name, Node& anchor,
+                                    const std::function<void(Builder&)>& build) {
+  if (IsCapped()) return "";
+  std::string site = StrCat(name, " at ", anchor.Label());
+  Editor editor(model_);
+  if (std::string why = Build(editor, anchor, build, /*is_optional=*/false); !why.empty()) return why;
+  const bool agrees = !limits_.skipped_sites.contains(site) && CommitIfApproved(name, site, anchor, editor);
+  return agrees ? "" : "what would replace it gives other values";
+}
+
+bool Rewriter::CommitIfApproved(const std::string& name, std::string site, Node& anchor, Editor& editor) {
   if (limits_.approves && !limits_.approves(name, anchor, editor)) {
     limits_.skipped_sites.insert(std::move(site));
     return false;

@@ -45,10 +45,16 @@ class Rewriter {
   Model& model() const { return model_; }
   const RewriteLimits& limits() const { return limits_; }
   bool Allows(Exactness exactness) const { return exactness <= limits_.exactness; }
+  bool IsCapped() const { return limits_.max_rewrites >= 0 && std::ssize(log_) >= limits_.max_rewrites; }
 
   // Builds and commits one rewrite, and erases what it leaves unused. Returns false, with the model as it
   // was, when `build` throws a Refusal or changes nothing, or when the limits forbid it.
   bool Apply(const std::string& name, Node& anchor, const std::function<void(Builder&)>& build);
+  // Apply for a rewrite that the model cannot do without: its name is never skipped, and it may replace a
+  // node on which runtimes disagree. Returns why it was refused; empty when it was made, or lies past the
+  // cap.
+  std::string ApplyRequired(const std::string& name, Node& anchor,
+                            const std::function<void(Builder&)>& build);
   // Builds the rewrite and undoes it. Returns why it was refused; empty when it would apply.
   std::string Probe(Node& anchor, const std::function<void(Builder&)>& build);
 
@@ -75,6 +81,7 @@ class Rewriter {
   };
 
   NodeState& StateOf(const Node& node);
+  bool CommitIfApproved(const std::string& name, std::string site, Node& anchor, Editor& editor);
   void Record(const std::string& name, std::string site, Node& anchor, const Change& change);
   void DetectRunaway(const std::string& name, Node& anchor, const Change& change);
   void MarkStale(Node& node);

@@ -59,3 +59,13 @@ function(graphweld_library folder)
   graphweld_reuse(graphweld_${folder} standard_headers)
   graphweld_group(graphweld_${folder})
 endfunction()
+
+# graphweld_embed(TARGET NAME PATTERN): the text of the matching files as NAME.inc, for TARGET to include.
+function(graphweld_embed target name pattern)
+  file(GLOB files CONFIGURE_DEPENDS ${pattern})
+  add_custom_command(OUTPUT ${name}.inc DEPENDS ${files} VERBATIM
+    COMMAND ${CMAKE_COMMAND} -DPATTERN=${CMAKE_CURRENT_SOURCE_DIR}/${pattern} -DOUTPUT=${name}.inc
+            -P ${PROJECT_SOURCE_DIR}/scripts/cmake/EmbedFiles.cmake)
+  add_custom_target(${name} DEPENDS ${name}.inc)
+  add_dependencies(${target} ${name})
+endfunction()

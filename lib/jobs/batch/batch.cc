@@ -28,6 +28,7 @@ std::string HashOfSettingsFiles(const OptimizeSettings& job) {
   const Pipeline pipeline = MakePipeline(job.pipeline);
   for (const RuleSource& rules : pipeline.options.user_rules) key += HashOf(rules.text);
   if (!job.pipeline.config_file.empty()) key += HashOf(ReadTextFile(job.pipeline.config_file));
+  for (const auto& [name, path] : job.inputs.data_files) key += HashOf(MappedFile::Open(path)->text());
   if (!job.inputs.data_folder.empty()) {
     std::error_code error;
     const fs::directory_iterator entries(job.inputs.data_folder, error);

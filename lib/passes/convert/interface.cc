@@ -50,6 +50,51 @@ Value& FindTensor(const Model& model, const std::string& name) {
   FailUnknown("tensor", name, names);
 }
 
+// Removes a suffix such as ":fp16" from each name, and returns the types by name. TensorFlow's names end in
+// a colon and a number, which names no type.
+std::map<std::string, ElementType> TakeElementTypes(std::vector<std::string>& names) {
+  std::map<std::string, ElementType> types;
+  for (std::string& name : names) {
+    const size_t colon = name.rfind(':');
+    if (colon == std::string::npos) continue;
+    std::string suffix = name.substr(colon + 1);
+    if (suffix.starts_with("fp")) suffix.replace(0, 2, "float");
+    const std::optional<ElementType> type = ElementTypeFromName(suffix);
+    if (!type || !IsPlain(*type)) continue;
+    name.resize(colon);
+    types[name] = *type;
+  }
+  return types;
+}
+
+Value& AddCast(Editor& editor, Value& value, ElementType to) {
+  const NodeSpec spec{"Cast", {&value}, {{"to", static_cast<int64_t>(to)}}};
+  return *editor.AddNode(editor.model().graph(), spec)->output();
+}
+
+// Gives inputs and outputs these element types. The graph between them computes as before.
+void CastInterface(Model& model, const std::map<std::string, ElementType>& inputs,
+                   const std::map<std::string, ElementType>& outputs) {
+  Graph& graph = model.graph();
+  Editor editor(model);
+  for (Value* input : graph.inputs) {
+    const auto wanted = inputs.find(input->name);
+    if (wanted == inputs.end() || wanted->second == input->declared.element) continue;
+    if (input->default_value)
+      Fail(ErrorKind::kUsage, "the input '", input->name, "' has a default value, so its type stays");
+    editor.ReplaceAllUses(*input, AddCast(editor, *input, input->declared.element));
+    input->declared.element = wanted->second;
+  }
+  for (int i = 0; i < std::ssize(graph.outputs()); ++i) {
+    OutputDeclaration& output = graph.output_declarations[i];
+    const auto wanted = outputs.find(output.name);
+    if (wanted == outputs.end() || wanted->second == output.declared.element) continue;
+    editor.SetInput(*graph.sink, i, &AddCast(editor, *graph.outputs()[i], wanted->second));
+    output.declared.element = wanted->second;
+  }
+  if (!editor.Commit().empty()) InferModel(model);
+}
+
 // What can be promised about a tensor that joins the interface.
 Type Declaration(const Value& value) {
   Type type = value.type;
@@ -74,7 +119,7 @@ bool Substitute(Type& type, const std::string& symbol, const Expr& size) {
 }
 
 // Returns whether an input has the symbol.
-bool SubstituteEverywhere(Model& model, const std::string& symbol, int64_t size) {
+bool SubstituteEverywhere(Model& model, const std::string& symbol, const Expr& size) {
   bool found = false;
   for (Value* input : model.graph().inputs) found |= Substitute(input->declared, symbol, size);
   for (OutputDeclaration& output : model.graph().output_declarations)
@@ -117,6 +162,18 @@ Value& MakeInput(Model& model, Value& value, const std::string& name) {
   value.name += "_unused";  // Its producer may stay for another output.
   for (const Use& use : std::vector(value.uses)) Relink(*use.node, use.index, &input);
   return input;
+}
+
+// The first axes that are opened without a name are one batch. Each other axis gets a name of its own.
+std::string NameForOpenedAxis(const Model& model, const Value& input, int axis) {
+  constexpr const char* kBatch = "batch";
+  const auto has_batch_elsewhere = [&](const Value* other) {
+    const Shape shape = other->declared.shape.value_or(Shape());
+    return !shape.empty() && std::ranges::count(shape.begin() + 1, shape.end(), kBatch, &Expr::symbol) > 0;
+  };
+  const bool is_batch = axis == 0 && input.declared.rank() > 1 &&
+                        std::ranges::none_of(model.graph().inputs, has_batch_elsewhere);
+  return is_batch ? kBatch : StrCat(input.name, "_dim", axis);
 }
 
 }  // namespace
@@ -185,6 +242,32 @@ void FixInputShape(Model& model, const std::string& name, const Dims& dims) {
   InferAndRedeclare(model);
 }
 
+void SetInputShape(Model& model, const std::string& name, const RequestedShape& shape) {
+  Dims fixed;
+  for (const RequestedAxis& axis : shape)
+    fixed.push_back(axis.size == kOpenDimension ? kKeptDimension : axis.size);
+  FixInputShape(model, name, fixed);
+  if (std::ranges::count(shape, kOpenDimension, &RequestedAxis::size) == 0) return;
+  Value& input = FindInput(model, name);
+  if (input.default_value)
+    Fail(ErrorKind::kUsage, "the input '", input.name,
+         "' has a default value, so its shape cannot be opened");
+  for (int axis = 0; axis < std::ssize(shape); ++axis) {
+    const Expr old = input.declared.dim(axis);
+    std::string symbol = shape[axis].name;
+    if (shape[axis].size != kOpenDimension || (symbol.empty() && !old.is_constant())) continue;
+    if (symbol.empty()) symbol = NameForOpenedAxis(model, input, axis);
+    (*input.declared.shape)[axis] = Expr::Symbol(symbol, 0);
+    const auto has_old_name = [&](const Value* other) {
+      return other->declared.shape && std::ranges::count(*other->declared.shape, old) > 0;
+    };
+    // The outputs follow a name that no input has any more.
+    if (!old.symbol().empty() && std::ranges::none_of(model.graph().inputs, has_old_name))
+      SubstituteEverywhere(model, old.symbol(), Expr::Symbol(symbol, 0));
+  }
+  InferAndRedeclare(model);
+}
+
 void FixDimension(Model& model, const std::string& symbol, int64_t size) {
   if (size < 0 || size > kMaxDimension)
     Fail(ErrorKind::kUsage, "the size ", size, " for '", symbol, "' is out of range");
@@ -245,8 +328,11 @@ void SeparateDimensions(Model& model, const std::map<std::string, Dims>& shapes)
   InferModel(model);
 }
 
-void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs) {
-  if (inputs.empty() && outputs.empty()) return;
+void CutGraph(Model& model, const std::vector<std::string>& typed_inputs,
+              const std::vector<std::string>& typed_outputs) {
+  if (typed_inputs.empty() && typed_outputs.empty()) return;
+  std::vector<std::string> inputs = typed_inputs, outputs = typed_outputs;
+  const auto input_types = TakeElementTypes(inputs), output_types = TakeElementTypes(outputs);
   const std::vector<OutputDeclaration>& declared = model.graph().output_declarations;
   std::vector<Value*> values;
   std::vector<OutputDeclaration> declarations;
@@ -262,6 +348,7 @@ void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::v
   std::set<int> kept;
   for (const std::string& name : inputs) kept.insert(MakeInput(model, FindTensor(model, name), name).id);
   Prune(model, kept);
+  CastInterface(model, input_types, output_types);
 }
 
 void DropOutputs(Model& model, const std::vector<std::string>& outputs) {

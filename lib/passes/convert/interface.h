@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "passes/convert/edits.h"
 
 namespace graphweld {
 
-inline constexpr int64_t kKeptDimension = -1;  // For FixInputShape: this axis stays as it is declared.
-
-// Also fixes the input's symbols wherever else they are declared. An empty name means the only input.
+// Also fixes the input's symbols wherever else they are declared. An empty name means the only input, and a
+// size may be kKeptDimension.
 void FixInputShape(Model& model, const std::string& input, const Dims& dims);
 void FixDimension(Model& model, const std::string& symbol, int64_t size);
 
@@ -28,7 +28,9 @@ void SeparateDimensions(Model& model, const std::map<std::string, Dims>& shapes)
 void InferAndRedeclare(Model& model);
 
 // Makes these tensors the inputs or the outputs (an empty list keeps them) and drops what is not needed.
-void CutGraph(Model& model, const std::vector<std::string>& inputs, const std::vector<std::string>& outputs);
+// "NAME:fp16" also gives one another element type, through a Cast.
+void CutGraph(Model& model, const std::vector<std::string>& typed_inputs,
+              const std::vector<std::string>& typed_outputs);
 void DropOutputs(Model& model, const std::vector<std::string>& outputs);
 
 // The steps of a cut, for callers that hold values rather than names. They check and infer nothing.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "passes/convert/edits.h"
 #include "passes/pipeline/pass.h"
 
 namespace graphweld {
@@ -21,9 +22,12 @@ struct Pipeline {
   std::vector<PipelineStep> steps;
   PassOptions options;
   RewriteLimits limits;
-  int opset = 0;  // Not 0: first raise the model to this opset.
-  // Asks whoever loads the model to call FreezeDefaults. RunPipeline does not, as it keeps the interface.
+  int opset = 0;  // Not 0: first raise or lower the model to this opset.
+  // These ask whoever loads and writes the model for an edit. RunPipeline keeps the interface.
   bool freezes_defaults = false;
+  RequestedShapes input_shapes;
+  NewNames new_names;
+  bool no_external_data = false;
 };
 
 Pipeline DefaultPipeline(int level);  // 0 to 3.

@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "passes/pipeline/pipeline.h"
+#include "passes/presets/presets.h"
 #include "support/files.h"
 #include "support/json.h"
 
@@ -61,10 +62,38 @@ void ReadOptions(const Json& object, PassOptions& options) {
   ReadNumber<int64_t>(object, "unroll_limit", 0, 1024, options.unroll_limit);
 }
 
+RequestedAxis ReadAxis(const Json& item) {
+  if (item.Is(Json::Kind::kString) && !item.String().empty()) return {kOpenDimension, item.String()};
+  if (!item.IsInteger() || item.Integer() < -1 || item.Integer() > kMaxDimension)
+    item.Expect("a size, -1 or a name");
+  return {item.Integer() < 0 ? kOpenDimension : item.Integer()};
+}
+
+void ReadEdits(const Json& file, Pipeline& pipeline) {
+  if (const Json* opset = file.Find("opset"); opset && opset->Is(Json::Kind::kString)) {
+    if (opset->String() != "latest") opset->Expect("an integer or \"latest\"");
+    pipeline.opset = kLastOpset;
+  } else {
+    ReadNumber(file, "opset", kFirstOpset, kLastOpset, pipeline.opset);
+  }
+  if (const Json* freeze = file.Find("freeze_defaults")) pipeline.freezes_defaults = freeze->Bool();
+  if (const Json* one_file = file.Find("no_external_data")) pipeline.no_external_data = one_file->Bool();
+  if (const Json* shapes = file.Find("input_shape")) {
+    for (const Json& input : shapes->Members()) {
+      RequestedShape& shape = pipeline.input_shapes[input.key()];
+      for (const Json& item : input.Items()) shape.push_back(ReadAxis(item));
+    }
+  }
+  if (const Json* names = file.Find("rename")) {
+    for (const Json& name : names->Members()) pipeline.new_names[name.key()] = name.String();
+  }
+}
+
 void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipeline) {
   if (file.Find("version")) file.RequireVersion("version", kFormatVersion);
-  file.AllowOnly(Keys{"$schema", "version", "description", "level", "opset", "freeze_defaults", "rules",
-                      "passes", "skip", "options"});
+  file.AllowOnly(Keys{"$schema", "version", "description", "preset", "level", "opset", "freeze_defaults",
+                      "input_shape", "rename", "no_external_data", "rules", "passes", "skip", "options"});
+  if (const Json* preset = file.Find("preset")) ApplyPreset(pipeline, preset->String());
   if (file.Find("level")) {
     int level = 0;
     ReadNumber(file, "level", 0, 3, level);
@@ -72,8 +101,7 @@ void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipe
     pipeline.steps = std::move(standard.steps);
     pipeline.limits.exactness = standard.limits.exactness;
   }
-  ReadNumber(file, "opset", kFirstOpset, kLastOpset, pipeline.opset);
-  if (const Json* freeze = file.Find("freeze_defaults")) pipeline.freezes_defaults = freeze->Bool();
+  ReadEdits(file, pipeline);
   if (const Json* options = file.Find("options")) ReadOptions(*options, pipeline.options);
   for (const std::string& name : Names(file, "rules")) {
     const std::string path = (folder / name).string();

@@ -9,6 +9,7 @@
 #include "ops/infer/inference.h"
 #include "ops/infer/onnx_disagreements.h"
 #include "passes/convert/opset.h"
+#include "passes/lowering/lower_opset.h"
 #include "passes/pipeline/pipeline.h"
 #include "passes/rules/rule_passes.h"
 #include "support/text.h"
@@ -31,6 +32,7 @@ class Runner {
         weight_bytes_(WeightBytes(model)) {}
 
   PipelineResult Run() {
+    if (pipeline_.opset != 0 && pipeline_.opset < rewriter_.model().OpsetOf()) Lower();
     for (const PipelineStep& step : pipeline_.steps) RunStep(step);
     rewriter_.RefreshTypes();
     result_.rewrites = rewriter_.log();
@@ -50,6 +52,24 @@ class Runner {
       return approved;
     };
     return limits;
+  }
+
+  // A function would keep the old opset, and what is unused or known beforehand must not stand in the way.
+  void Lower() {
+    RunNamed("inline_functions");
+    RunNamed("unused_imports");
+    PipelineStep clean_up;
+    for (const char* name :
+         {"dead_code", "constant_folding", "control_flow", "sequences", "no_ops", "einsum"}) {
+      if (Holds(pipeline_.steps, name)) clean_up.group.push_back({name});
+    }
+    RunStep(clean_up);
+    if (!rewriter_.IsCapped()) result_.warnings = LowerOpset(rewriter_, pipeline_.opset);
+  }
+
+  static bool Holds(const std::vector<PipelineStep>& steps, const std::string& name) {
+    return std::ranges::any_of(
+        steps, [&](const PipelineStep& step) { return step.name == name || Holds(step.group, name); });
   }
 
   void RunStep(const PipelineStep& step) {
@@ -178,7 +198,7 @@ PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
   const int first_new = model.node_count();
   InferModel(model);
   const int old_opset = model.OpsetOf();
-  if (pipeline.opset != 0) RaiseOpset(model, pipeline.opset);
+  if (pipeline.opset > old_opset) RaiseOpset(model, pipeline.opset);
   if (model.portable) ReplaceRemovedOperators(model);
   PipelineResult result = Runner(model, pipeline, on_pass).Run();
   if (!result.rewrites.empty()) {
@@ -186,7 +206,7 @@ PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
     result.assumptions = Assumptions(model);
   }
   if (model.portable) RestateMisinferredNodes(model);
-  result.warnings = LostKernels(model, old_opset);
+  if (model.OpsetOf() > old_opset) result.warnings = LostKernels(model, old_opset);
   NameNewNodes(model, first_new);
   result.time_ms += MillisecondsSince(start);
   return result;
