@@ -111,7 +111,9 @@ void AddUnlisted(Flags& flags, const char* names, Flag::Arity arity,
 Take TakeOf(const Flags& flags, const std::string& name) {
   const auto flag = std::ranges::find(flags.all(), name, &Flag::names);
   if (flag != flags.all().end()) return flag->take;
-  return [name](const std::string&) { Fail(ErrorKind::kUsage, "this command has no ", name); };
+  return [name](const std::string&) {
+    Fail(ErrorKind::kUsage, "this command has no ", name, "; use the main job");
+  };
 }
 
 void SkipOptimization(const std::string& name, PipelineSettings& settings) {

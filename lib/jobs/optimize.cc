@@ -34,10 +34,13 @@ std::optional<double> Cost(const Model& model, const NamedShapes& shapes,
   return seconds;
 }
 
-// A rewrite may avoid an overflow. Relaxed ones may also approximate, and avoid a NaN.
-void AllowFor(const Pipeline& pipeline, Tolerance& tolerance) {
+// A rewrite may avoid an overflow. Relaxed ones may also approximate, and avoid a NaN, as the spelling of a
+// lowered Attention does.
+void AllowFor(const Pipeline& pipeline, const Model& model, Tolerance& tolerance) {
   tolerance.ignores_infinities = true;
   tolerance.approximate = tolerance.ignores_nans = pipeline.limits.exactness == Exactness::kRelaxed;
+  tolerance.spelt_out = pipeline.opset != 0 && pipeline.opset < model.OpsetOf();
+  tolerance.ignores_nans |= tolerance.spelt_out;
 }
 
 std::string RefusalFor(const Report& report, bool strict) {
@@ -91,7 +94,7 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   Model original = LoadWithInterface(settings.input, interface, &stored_bytes, &unresized);
   VerifyOptions options = MakeVerifyOptions(original, settings.inputs, settings.machine, settings.check);
   DropContradictedNames(original, options.request);
-  AllowFor(pipeline, options.trial.tolerance);
+  AllowFor(pipeline, original, options.trial.tolerance);
   options.on_progress = [&](int done, int total) { progress.Show("verifying", done, total); };
   const std::string report_file = ReserveDestinations(settings, files);
 

@@ -21,6 +21,9 @@ struct Tolerance {
   // The magnitude is the largest in the expected tensor, or with this the typical one of the element's group
   // (see MagnitudeGroups). The default `atol` then only covers underflow, so a tiny output is seen too.
   bool by_group = false;
+  // Operators were spelt out. Their parts may cancel where the whole did not, as 1 + tanh(x) does in a GELU,
+  // so small elements are not held to their own group's magnitude.
+  bool spelt_out = false;
   double factor = 1;  // Of every bound.
 
   bool is_users() const { return rtol || atol; }

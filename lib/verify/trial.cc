@@ -89,7 +89,7 @@ TrialResult Trial::Judge(const Inputs& inputs, const std::vector<Datum>& outputs
     Tolerance tolerance = options_.tolerance;
     tolerance.ignores_nans |= kind == InputKind::kDegenerate;
     tolerance.precision = precisions_[i];
-    tolerance.by_group = !exact && !tolerance.is_users();
+    tolerance.by_group = !exact && !tolerance.is_users() && !tolerance.spelt_out;
     Agreement found = Compare(expected_outputs_[i], outputs[i], tolerance);
     if (!found.holds()) {
       if (tolerance.is_users() || !noise.Explains(i, found, tolerance)) {

@@ -68,7 +68,7 @@ CASES = {
     "rotary": (23, "float[n,4,t,8] x, float[n,t,4] a, float[n,t,4] b", "y = RotaryEmbedding(x, a, b)"),
     "rotary_interleaved": (
         23,
-        "float[n,t,16] x, float[8,2] a, float[8,2] b, int64[n,t] p",
+        "float[n,t,16] x, float[512,2] a, float[512,2] b, int64[n,t] p",
         "y = RotaryEmbedding<interleaved = 1, num_heads = 2, rotary_embedding_dim = 4>(x, a, b, p)",
     ),
 }
@@ -79,8 +79,8 @@ def random_feed(model):
     for value in model.graph.input:
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
         shape = [dim.dim_value or sizes[dim.dim_param] for dim in value.type.tensor_type.shape.dim]
-        values = random.normal(size=shape) * 3
-        feed[value.name] = (values > 1 if dtype.kind == "b" else values).astype(dtype)
+        values = random.integers(8, size=shape) if dtype == np.int64 else random.normal(size=shape) * 3
+        feed[value.name] = (values > -3 if dtype.kind == "b" else values).astype(dtype)
     return feed
 
 
@@ -123,6 +123,15 @@ def test_a_refusal_names_the_least_opset(graphweld, write_model, tmp_path, opset
     graphweld(model, "out.onnx", "--opset", least, "--no-bench")
 
 
+def test_a_query_that_sees_no_key_gives_zeros(graphweld, write_model, oracle):
+    path = write_model(f"g ({HEADS}, bool[n,1,t,t] m) => (float[n,4,t,8] y) {{ y = Attention(q, k, v, m) }}", opset=23)
+    graphweld(path, "out.onnx", "--opset", 13, "--no-bench", "--strict")
+    feed = random_feed(onnx.load(path))
+    feed["m"][0, 0, 1] = False
+    (y,) = oracle("out.onnx", feed)
+    assert not y[0, :, 1].any() and y[1].all()
+
+
 def test_what_folds_away_is_no_obstacle(graphweld, write_model):
     model = write_model(f"g (int64[n] x) => (int64[n] y) {CONSTANTS} {{ a = BitwiseOr(one, two) y = Add(x, a) }}")
     graphweld(model, "out.onnx", "--opset", 11, "--no-bench", "--strict")
@@ -130,7 +139,8 @@ def test_what_folds_away_is_no_obstacle(graphweld, write_model):
 
 def test_a_reshape_that_needs_allowzero_draws_a_note(graphweld, write_model):
     model = write_model(
-        "g (float[n] x, int64[2] s) => (float[a,b] y) { i = NonZero(x) r = Reshape<allowzero = 1>(i, s) y = Cast<to = 1>(r) }"
+        "g (float[n] x, int64[2] s) => (float[a,b] y) "
+        "{ i = NonZero(x) r = Reshape<allowzero = 1>(i, s) y = Cast<to = 1>(r) }"
     )
     assert "empty tensor" in graphweld(model, "out.onnx", "--opset", 13, "--no-bench", "--no-verify").stderr
 

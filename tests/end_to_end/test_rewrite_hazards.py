@@ -158,6 +158,8 @@ def reshaped(shape, *targets):
         ("1,6", ["1,2,3", "1,6,1"], (4, 6), (4, 6, 1)),
         ("1,2,3", ["-1,3"], (4, 2, 3), (8, 3)),
         ("1,2,3,3", ["1,18"], (1, 2, 6, 6), (1, 72)),
+        ("1,6", ["1,1,6"], (4, 6), (4, 1, 6)),
+        ("1,2,3", ["-1,3", "1,-1,3"], (4, 2, 3), (4, 2, 3)),
     ],
 )
 def test_a_new_size_is_followed_through_reshapes(rewrite, oracle, old, targets, new, result):
@@ -169,10 +171,8 @@ def test_a_new_size_is_followed_through_reshapes(rewrite, oracle, old, targets, 
 @pytest.mark.parametrize(
     ("old", "targets", "new", "node"),
     [
-        ("1,6", ["1,1,6"], "4,6", "v1"),
         ("1,6", ["1,2,3"], "1,12", "v1"),
         ("1,2,3,3", ["-1,18"], "1,2,6,6", "v1"),
-        ("1,2,3", ["-1,3", "1,-1,3"], "4,2,3", "v2"),
         ("batch,6", ["1,6"], "4,6", "v1"),
     ],
 )
@@ -184,7 +184,7 @@ def test_a_new_size_with_no_one_reading_is_refused(graphweld, write_model, tmp_p
 
 
 def test_a_node_that_is_cut_off_does_not_refuse_a_size(rewrite):
-    model = rewrite(reshaped("1,6", "1,1,6"), "--input-shape", "x:4,6", "--outputs", "v0")
+    model = rewrite(reshaped("1,6", "1,2,3"), "--input-shape", "x:1,12", "--outputs", "v0")
     assert operators(model) == ["Neg"]
 
 

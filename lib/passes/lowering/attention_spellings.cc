@@ -66,8 +66,8 @@ Value* ScoreAddend(Builder& builder, const Node& node, Value* queries, Value* ke
   return addend;
 }
 
-// Runtimes' Attention gives zeros for a query that sees no key, as one in a batch's padding may. The NaN of a
-// Softmax would spread to every token in the next layer.
+// ONNX Runtime's Attention gives zeros for a query that sees no key, as one in a batch's padding may. The NaN
+// of a Softmax would spread to every token in the next layer.
 Value* WithBlindRowsZeroed(Builder& builder, Value* result, Value* addend) {
   if (addend->type.rank() < 1) return result;
   Value* largest = builder.Make("ReduceMax", {addend}, {{"axes", IntList({-1})}});

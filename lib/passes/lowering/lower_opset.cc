@@ -58,6 +58,11 @@ std::vector<Value*> InlinedDefinition(Builder& builder, const Node& node) {
   const Function function = FunctionBodyOf(node, operands, scratch);
   std::vector<Value*> arguments = node.inputs;
   arguments.resize(function.body->inputs.size());
+  // The body's constants belong to the scratch model, so copies of them are passed in as further arguments.
+  for (Value* constant : scratch.Constants()) {
+    function.body->inputs.push_back(constant);
+    arguments.push_back(builder.Constant(constant->constant));
+  }
   Editor& editor = builder.editor();
   const std::vector<Value*> outputs =
       editor.Inline(*function.body, *node.graph, arguments, AttributesOfCall(node, function), node.name);

@@ -217,8 +217,8 @@ Value* NumberLike(Builder& builder, const Value& like, double number) {
 
 Value* CastTo(Builder& builder, Value* value, ElementType type) {
   if (type == ElementType::kUnknown) throw Refusal{"an element type is not known"};
-  return value->type.element == type ? value
-                                     : builder.Make("Cast", {value}, {{"to", static_cast<int64_t>(type)}});
+  if (value->type.element == type) return value;
+  return builder.Make("Cast", {value}, {{"to", static_cast<int64_t>(type)}});
 }
 
 Value* SliceOf(Builder& builder, Value* value, int64_t axis, int64_t start, int64_t end) {

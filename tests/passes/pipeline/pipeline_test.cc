@@ -102,8 +102,8 @@ TEST_CASE("raising the opset keeps the meaning") {
     }
   }
   Pipeline lower = DefaultPipeline(0);
-  lower.opset = 17;
-  CHECK_THROWS_WITH(Left(lower), doctest::Contains("only raises"));
+  lower.opset = 10;
+  CHECK_THROWS_WITH(Left(lower), doctest::Contains("lowers to 11"));
 }
 
 Model TwoStages() {
