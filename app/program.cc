@@ -1,6 +1,7 @@
 #include "program.h"
 
 #include <malloc.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
@@ -11,9 +12,28 @@
 #include "jobs/failure.h"
 #include "parser.h"
 #include "report/terminal.h"
+#include "support/huge_pages.h"
 #include "support/mapping_guard.h"
 
 namespace graphweld {
+namespace {
+
+// A small job spends more time on page faults than on its graph, so the heap starts out large, on huge pages.
+void TuneAllocator() {
+  constexpr int kFirstHeapBytes = 32 << 20, kUsualPadding = 128 << 10;
+  mallopt(M_MXFAST, 0);  // Merging the fast bins' blocks takes a tenth of the time on a large graph.
+  // Setting the padding stops glibc from raising these two by itself. They are as high as it would go.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  mallopt(M_TOP_PAD, kFirstHeapBytes);
+  auto* const start = static_cast<char*>(sbrk(0));
+  void* volatile const more_than_is_free = std::malloc(1 << 20);
+  AdviseHugePages(start, static_cast<char*>(sbrk(0)) - start);
+  std::free(more_than_is_free);
+  mallopt(M_TOP_PAD, kUsualPadding);
+}
+
+}  // namespace
 
 int RunCommandLine(std::vector<std::string> words) {
   try {
@@ -26,7 +46,7 @@ int RunCommandLine(std::vector<std::string> words) {
 }
 
 void RunProgram(int argc, char** argv) {
-  mallopt(M_MXFAST, 0);  // Merging the fast bins' blocks takes a tenth of the time on a large graph.
+  TuneAllocator();
   // A closed pipe and a limit on file size become failed writes, which are reported like any other.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
