@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <vector>
 
+#define GRAPHWELD_DOT_PRODUCT_TARGETS
 #include "kernels/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -12,6 +13,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/integer/dot-inl.h"
 #include "kernels/simd/lanes-inl.h"
 
 #ifndef GRAPHWELD_KERNELS_PEAK_PROBES_
@@ -20,6 +22,7 @@ namespace graphweld::kernels {
 // Each probe leaves its sum in *result, so that the compiler keeps the work.
 struct Probes {
   int64_t (*multiply_add)(int64_t rounds, volatile float* result);  // Returns the operations done.
+  int64_t (*integer_multiply_add)(int64_t rounds, volatile float* result);
   void (*read)(const float* data, int64_t count, volatile float* result);
 };
 }  // namespace graphweld::kernels
@@ -46,6 +49,24 @@ int64_t MultiplyAdd(int64_t rounds, volatile float* result) {
   return rounds * kChains * kLanes * 2;
 }
 
+int64_t IntegerMultiplyAdd(int64_t rounds, volatile float* result) {
+  constexpr int kChains = 14;
+  const integer::Weights weights = hn::Set(integer::kWeights, static_cast<integer::Weight>(*result + 3));
+  integer::Sums sums[kChains];
+  HWY_UNROLL(16)
+  for (int i = 0; i < kChains; ++i) sums[i] = hn::Set(integer::kSums, i + 1);
+  for (int64_t round = 0; round < rounds; ++round) {
+    // Each sum is its own factor, so that no product can be moved out of the loop.
+    HWY_UNROLL(16)
+    for (integer::Sums& sum : sums) sum = integer::Dot(hn::BitCast(integer::kFactors, sum), weights, sum);
+  }
+  integer::Sums total = hn::Zero(integer::kSums);
+  HWY_UNROLL(16)
+  for (const integer::Sums& sum : sums) total = hn::Xor(total, sum);
+  *result = static_cast<float>(hn::ReduceMax(integer::kSums, total));
+  return rounds * kChains * kLanes * integer::kTerms * 2;
+}
+
 // Four streams, as the one-row product has.
 void Read(const float* data, int64_t count, volatile float* result) {
   const int64_t quarter = count / 4;
@@ -59,7 +80,7 @@ void Read(const float* data, int64_t count, volatile float* result) {
 
 }  // namespace
 
-constexpr Probes kProbes = {MultiplyAdd, Read};
+constexpr Probes kProbes = {MultiplyAdd, IntegerMultiplyAdd, Read};
 
 }  // namespace graphweld::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -89,6 +110,13 @@ double MeasurePeakGflops(Target target) {
   return BestRate(20, [&] {
     volatile float result = 0;
     return ProbesFor(target).multiply_add(200'000, &result);
+  });
+}
+
+double MeasurePeakIntegerGops(Target target) {
+  return BestRate(20, [&] {
+    volatile float result = 0;
+    return ProbesFor(target).integer_multiply_add(100'000, &result);
   });
 }
 

@@ -31,7 +31,7 @@ std::vector<KernelProfile> TotalsByKernel(const std::vector<KernelProfile>& step
 }
 
 std::string SlowestText(std::vector<KernelProfile> entries, size_t count, const std::string& name_heading,
-                        double peak_gflops) {
+                        const MachinePeaks& peaks, int threads) {
   double total_ms = 0;
   for (const KernelProfile& entry : entries) total_ms += entry.time_ms;
   std::ranges::stable_sort(entries, std::greater(), &KernelProfile::time_ms);
@@ -40,10 +40,11 @@ std::string SlowestText(std::vector<KernelProfile> entries, size_t count, const 
   Table table({"Kernel", ">Time", ">Share", ">GFLOP/s", ">Of peak", ">GB/s", name_heading});
   for (const KernelProfile& entry : entries) {
     const std::optional<double> gflops = RateOf(entry.flops, entry.time_ms);
-    table.AddRow({entry.kernel, MillisecondsText(entry.time_ms), PercentText(entry.time_ms / total_ms),
-                  FixedText(gflops, 1),
-                  PercentText(gflops ? std::optional(*gflops / peak_gflops) : std::nullopt),
-                  FixedText(RateOf(entry.bytes, entry.time_ms), 1), Printable(entry.name)});
+    table.AddRow(
+        {entry.kernel, MillisecondsText(entry.time_ms), PercentText(entry.time_ms / total_ms),
+         FixedText(gflops, 1),
+         PercentText(gflops ? std::optional(*gflops / peaks.GflopsFor(entry) / threads) : std::nullopt),
+         FixedText(RateOf(entry.bytes, entry.time_ms), 1), Printable(entry.name)});
   }
   return table.Text() + "\n";
 }
@@ -64,13 +65,14 @@ std::string ProfileText(const Report& report, int step_count) {
                   "Speed of the second over the first: ", SpeedupText(*report.measured_speedup), "\n");
   }
   const MachinePeaks& peaks = report.peaks.value();
-  const double peak_gflops = peaks.gflops * report.variants.front().profile.value().threads;
+  const int threads = report.variants.front().profile.value().threads;
   const Compilation& plan = report.compilation;
-  return StrCat(SlowestText(report.kernels, step_count, "Step", peak_gflops),
-                SlowestText(TotalsByKernel(report.kernels), step_count, ">Steps", peak_gflops), times.Text(),
-                inputs, "Plan: ", CountText(plan.steps), " steps for ", CountText(plan.original_nodes),
-                " nodes, ", BytesText(plan.memory_bytes), ", built in ", MillisecondsText(plan.time_ms),
-                "\nPeak of one core: ", FixedText(peaks.gflops, 0), " GFLOP/s, and ",
+  return StrCat(SlowestText(report.kernels, step_count, "Step", peaks, threads),
+                SlowestText(TotalsByKernel(report.kernels), step_count, ">Steps", peaks, threads),
+                times.Text(), inputs, "Plan: ", CountText(plan.steps), " steps for ",
+                CountText(plan.original_nodes), " nodes, ", BytesText(plan.memory_bytes), ", built in ",
+                MillisecondsText(plan.time_ms), "\nPeak of one core: ", FixedText(peaks.gflops, 0),
+                " GFLOP/s, ", FixedText(peaks.integer_gops, 0), " GOP/s on 8-bit integers, and ",
                 FixedText(peaks.gigabytes_per_second, 0), " GB/s from memory\n");
 }
 

@@ -35,7 +35,8 @@ Hardware ThisMachine() {
 }
 
 MachinePeaks MeasurePeaks(kernels::Target target) {
-  return {kernels::MeasurePeakGflops(target), kernels::MeasureBandwidth(target)};
+  return {kernels::MeasurePeakGflops(target), kernels::MeasureBandwidth(target),
+          kernels::MeasurePeakIntegerGops(target)};
 }
 
 Measurement MeasurementOf(const Speedup& speedup, int rounds) {

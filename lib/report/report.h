@@ -67,7 +67,12 @@ struct KernelProfile {
 };
 
 struct MachinePeaks {
-  double gflops = 0, gigabytes_per_second = 0;
+  // The peak that this step's arithmetic is held against. Integer kernels have ".integer" in their names.
+  double GflopsFor(const KernelProfile& step) const {
+    return step.kernel.find(".integer") == std::string::npos ? gflops : integer_gops;
+  }
+
+  double gflops = 0, gigabytes_per_second = 0, integer_gops = 0;
 };
 
 MachinePeaks MeasurePeaks(kernels::Target target);

@@ -141,9 +141,10 @@ void AddKernels(Document& json, const Report& report) {
             {"bytes", OrNull(step.bytes)}};
   });
   const std::optional<MachinePeaks>& peaks = report.peaks;
-  json["machine_peaks"] =
-      peaks ? Document{{"gflops", peaks->gflops}, {"gigabytes_per_second", peaks->gigabytes_per_second}}
-            : Document();
+  json["machine_peaks"] = peaks ? Document{{"gflops", peaks->gflops},
+                                           {"integer_gops", peaks->integer_gops},
+                                           {"gigabytes_per_second", peaks->gigabytes_per_second}}
+                                : Document();
   const auto improvement = [](const KernelImprovement& kernel) -> Document {
     return {{"kernel_name", kernel.kernel_name},
             {"old_performance", kernel.old_ms},

@@ -24,7 +24,7 @@ std::optional<std::vector<Result>> ProductOn(const ProductKernel& kernel, Gemm g
       1),
       packed_rows;
   if (!kernel.pack(b, packed.data())) return std::nullopt;
-  std::vector<Result> c(rows * b.columns, Result{12345});
+  std::vector<Result> c(rows * b.columns, static_cast<Result>(12345));
   gemm.a_stride = b.depth;
   gemm.b = {packed.data(), b.depth, b.columns};
   gemm.c = c.data();

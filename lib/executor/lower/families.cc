@@ -1,6 +1,7 @@
 #include "executor/lower/conv/families.h"
 #include "executor/lower/attention/families.h"
 #include "executor/lower/elementwise/chains.h"
+#include "executor/lower/integer/families.h"
 #include "executor/lower/lowering.h"
 #include "executor/lower/movement/families.h"
 #include "executor/lower/product/families.h"
@@ -17,7 +18,7 @@ std::span<const Family> AllFamilies() {
 
       LowerLinear, LowerMatMul, LowerAttention, LowerRotaryEmbedding, LowerRowNormalization,
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
-      LowerMatMulInteger, LowerDynamicQuantizeLinear,
+      LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerTableLookUp, LowerDynamicQuantizeLinear,
 
       LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
+#include "executor/prepare/quantization/quantizers.h"
 #include "executor/prepare/stored_weights.h"
 #include "graph/traversal.h"
 
@@ -103,6 +104,7 @@ Partition PartitionGraph(const Model& model, bool may_wait) {
         may_wait && (std::ranges::any_of(operands, comes_later) || GainsByWaiting(*node, operands));
     (waits[node->id] ? later : partition.now).push_back(node);
   }
+  DeferDequantizers(partition.now);
   partition.has_later = !later.empty();
   if (later.empty()) {
     partition.results.assign(graph.outputs().begin(), graph.outputs().end());

@@ -6,6 +6,7 @@
 #include "executor/prepare/dead_rows.h"
 #include "executor/prepare/decomposition.h"
 #include "executor/prepare/half_precision.h"
+#include "executor/prepare/quantization/rewrites.h"
 #include "executor/prepare/stored_weights.h"
 #include "graph/editor.h"
 #include "graph/inlining.h"
@@ -58,7 +59,9 @@ bool IsWorthFolding(const Node& node) {
 // One sweep over the main graph, producers first. It depends on no pass, so that level 0 can check them.
 class Folder {
  public:
-  explicit Folder(Model& model) : model_(model), editor_(model) {}
+  // `before_passes` leaves quantized weights as they are, for KeepQuantized.
+  explicit Folder(Model& model, bool before_passes = false)
+      : model_(model), editor_(model), before_passes_(before_passes) {}
 
   int64_t Run() {
     pending_ = SortedNodes(model_.graph());
@@ -91,6 +94,7 @@ class Folder {
       return Expand(node, *Op(node).Subgraph(condition.IntAt(0) ? "then_branch" : "else_branch"), {}, {});
     }
     InferNode(node);
+    if (before_passes_ && DequantizesParameters(node)) return;
     const auto is_tracked = [](const Value* output) { return output && output->type.elements; };
     if (std::ranges::none_of(node.outputs, is_tracked) && !IsWorthFolding(node)) return;
     std::vector<Tensor> values;
@@ -124,6 +128,7 @@ class Folder {
 
   Model& model_;
   Editor editor_;
+  bool before_passes_;
   std::vector<Node*> pending_;  // The next one is last.
   int64_t removed_ = 0;
 };
@@ -133,7 +138,7 @@ class Folder {
 void RunPasses(Model& model, int level) {
   if (level > 0) RunPipeline(model, DefaultPipeline(level));
   if (!WidenHalves(model, level < 2 ? HalfResults::kRounded : HalfResults::kWide)) return;
-  Folder(model).Run();
+  Folder(model, level > 0).Run();
   if (level >= 2) RunPipeline(model, DefaultPipeline(level));
 }
 
@@ -194,17 +199,19 @@ void BindRanks(Model& model, std::span<const Datum> inputs) {
 }
 
 int64_t Simplify(Model& model, int level) {
-  int64_t removed = Folder(model).Run();
+  int64_t removed = Folder(model, level > 0).Run();
   RunPasses(model, level);
+  KeepQuantized(model, level);
   Decompose(model);
   return removed + Folder(model).Run();
 }
 
 int64_t Specialize(Model& model, int level, bool simplified) {
-  int64_t removed = Folder(model).Run();
   const bool runs_passes = level > 0 && !simplified;
+  int64_t removed = Folder(model, runs_passes).Run();
   if (!simplified) RunPasses(model, level);
   const int nodes = model.node_count();
+  KeepQuantized(model, level);
   if (level > 0) SkipDeadRows(model);
   Decompose(model);
   if (runs_passes || model.node_count() > nodes) removed += Folder(model).Run();

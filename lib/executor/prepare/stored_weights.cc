@@ -95,6 +95,7 @@ bool ReadsStoredForm(const Use& use, const StoredMatrix& matrix) {
   if (use.index == 0 && IsConversion(&node)) return StoredFormOf(*node.output()) != nullptr;
   if (IsMatMulNBits(node) || IsGatherBlockQuantized(node))
     return use.index == NBitsLayout::kScales && !matrix.scales && !matrix.transposed;
+  if (node.Is("MatMulInteger")) return use.index == 1;
   if (!IsSingleOrHalf(node.input(use.index)->type.element)) return false;
   const int rank = matrix.values.rank();
   if (node.Is("Gather")) return use.index == 0 && rank == 2 && !node.input(1)->is_constant();

@@ -37,13 +37,9 @@ bool AlwaysMeetsInput(const kernels::WindowAxis& axis) {
 }
 
 bool IsMeanOfPixels(const Lowering& lowering, const Node& node) {
-  if (node.Is("GlobalAveragePool")) return IsImage(node.input(0));
-  if (!node.Is("ReduceMean") || !IsImage(node.input(0))) return false;
-  const int rank = node.input(0)->type.rank();
-  std::vector<bool> spatial(rank, true);
-  spatial[0] = spatial[1] = false;
-  return ReducedAxesOf(Op(node), rank) == spatial &&
-         lowering.Peek(*node.input(0)).RowStride(ChannelsLast(rank));
+  if (!AveragesAllPixels(node)) return false;
+  return !node.Is("ReduceMean") ||
+         lowering.Peek(*node.input(0)).RowStride(ChannelsLast(node.input(0)->type.rank()));
 }
 
 // The means of `count` runs of `pixels` pixels each.
@@ -63,9 +59,22 @@ void MeanOfRuns(ThreadPool& pool, const kernels::ImageKernels& kernels, kernels:
 
 }  // namespace
 
+bool AveragesAllPixels(const Node& node) {
+  if (node.Is("GlobalAveragePool")) return IsImage(node.input(0));
+  if (!node.Is("ReduceMean") || !IsImage(node.input(0))) return false;
+  const int rank = node.input(0)->type.rank();
+  std::vector<bool> spatial(rank, true);
+  spatial[0] = spatial[1] = false;
+  return ReducedAxesOf(Op(node), rank) == spatial;
+}
+
 std::optional<Pooling> MatchPooling(const Node& node) {
+  const bool pools = node.Is("AveragePool") || node.Is("MaxPool") || node.Is("GlobalMaxPool");
+  return pools && IsImage(node.input(0)) ? PoolingOf(node) : std::nullopt;
+}
+
+std::optional<Pooling> PoolingOf(const Node& node) {
   const bool average = node.Is("AveragePool");
-  if (!(average || node.Is("MaxPool") || node.Is("GlobalMaxPool")) || !IsImage(node.input(0))) return {};
   if (node.output(1) != nullptr) return {};  // MaxPool's indices.
   const Op op(node);
   const Dims input = DimsOf(*node.input(0));

@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "executor/lower/elementwise/translation.h"
+#include "executor/prepare/quantization/quantizers.h"
 #include "support/text.h"
 
 namespace graphweld {
@@ -22,7 +23,7 @@ struct Chain {
 
 // Adds a node, after the elementwise producers of those operands that no earlier step computes.
 bool Join(const Lowering& lowering, Chain& chain, const Node& node, int depth) {
-  if (depth > kDeepestProducer || !lowering.CanAbsorb(node) || !node.output() ||
+  if (depth > kDeepestProducer || !lowering.CanAbsorb(node) || !node.output() || TableLookUpFrom(node) ||
       node.output()->type.shape != chain.nodes.front()->output()->type.shape) {
     return false;
   }
@@ -35,12 +36,19 @@ bool Join(const Lowering& lowering, Chain& chain, const Node& node, int depth) {
          chain.translation.instructions.size() + chain.nodes.size() <= kMostInstructions;
 }
 
+// A DequantizeLinear is left to a reader that can do it, so it joins a chain only with that reader.
+const Node& WithItsReader(const Node& node) {
+  const Node* reader = DequantizesBytes(&node) ? node.output()->SoleUser() : nullptr;
+  return reader && ReadsCodes(*reader) ? *reader : node;
+}
+
 void Grow(const Lowering& lowering, Chain& chain) {
   for (size_t i = 0; i < chain.nodes.size(); ++i) {
     for (const Use& use : chain.nodes[i]->output()->uses) {
       if (chain.nodes.size() == kMostNodes) return;
       if (chain.Contains(use.node) || !lowering.CanAbsorb(*use.node)) continue;
-      if (Chain longer = chain; Join(lowering, longer, *use.node, 0)) chain = std::move(longer);
+      if (Chain longer = chain; Join(lowering, longer, WithItsReader(*use.node), 0))
+        chain = std::move(longer);
     }
   }
 }
@@ -118,9 +126,7 @@ bool LowerElementwise(Lowering& lowering, const Node& node) {
   for (const Node* member : chain.nodes) {
     const Value& result = *member->output();
     if (std::ranges::all_of(result.uses, [&](const Use& use) { return chain.Contains(use.node); })) continue;
-    instructions.push_back({.opcode = Opcode::kStore,
-                            .operands = {chain.translation.Find(result).value(), -1, -1},
-                            .view = static_cast<int>(views.size())});
+    instructions.push_back(chain.translation.StoreOf(result, static_cast<int>(views.size())));
     views.push_back(lowering.WriteRows(result, order));
   }
   lowering.Emit(NameOf(chain), CompileProgram(lowering, instructions, std::move(views), order));

@@ -42,6 +42,20 @@ Element* RowOf(const Tile& tile, int64_t row) {
   return tile.view->data<Element>() + tile.offset + row * tile.row_stride;
 }
 
+// Calls visit(codes, position in the block, count) on the contiguous runs that make up a tile.
+template <typename Visit>
+void ForEachRunOfCodes(const Tile& tile, const Visit& visit) {
+  uint8_t* const codes = tile.view->bits<uint8_t>() + tile.offset;
+  const bool has_runs = tile.column_stride == 1;
+  if (has_runs && tile.row_stride == tile.columns) return visit(codes, 0, tile.rows * tile.columns);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    for (int64_t column = 0; column < (has_runs ? 1 : tile.columns); ++column) {
+      visit(codes + row * tile.row_stride + column * tile.column_stride, row * tile.columns + column,
+            has_runs ? tile.columns : 1);
+    }
+  }
+}
+
 // Calls convert(halves, their first column, their number) on contiguous runs that make up a row.
 template <typename Convert>
 void ForEachRunOfHalves(const Tile& tile, int64_t row, const Convert& convert) {
@@ -156,6 +170,22 @@ void StoreTile(const kernels::ElementwiseKernels& kernels, const void* block, co
       });
     }
   }
+}
+
+void DequantizeTile(const kernels::ByteKernels& kernels, const kernels::Quantization& quantization,
+                    const Tile& tile, float* block) {
+  const int flip = quantization.SignFlip(), zero_point = quantization.UnsignedZeroPoint();
+  ForEachRunOfCodes(tile, [&](const uint8_t* codes, int64_t position, int64_t count) {
+    if (count > 1) return kernels.dequantize(codes, quantization, block + position, count);
+    block[position] = static_cast<float>((*codes ^ flip) - zero_point) * quantization.scale;
+  });
+}
+
+void QuantizeTile(const kernels::ByteKernels& kernels, const kernels::Quantization& quantization,
+                  const float* block, const Tile& tile) {
+  ForEachRunOfCodes(tile, [&](uint8_t* codes, int64_t position, int64_t count) {
+    kernels.quantize(block + position, quantization, codes, count);
+  });
 }
 
 void RunIntegerInstruction(const Instruction& instruction, const std::array<const void*, 3>& operands,

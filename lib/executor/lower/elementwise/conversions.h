@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "executor/lower/elementwise/program.h"
+#include "kernels/integer/bytes.h"
 
 namespace graphweld {
 
@@ -18,6 +19,12 @@ struct Tile {
 // Between a tile and a block of floats or int64s, as its type is held.
 void LoadTile(const kernels::ElementwiseKernels& kernels, const Tile& tile, void* block);
 void StoreTile(const kernels::ElementwiseKernels& kernels, const void* block, const Tile& tile);
+
+// Between a tile of codes and a block of the real numbers that they stand for.
+void DequantizeTile(const kernels::ByteKernels& kernels, const kernels::Quantization& quantization,
+                    const Tile& tile, float* block);
+void QuantizeTile(const kernels::ByteKernels& kernels, const kernels::Quantization& quantization,
+                  const float* block, const Tile& tile);
 
 // Operands are whole blocks. `result` is none of them.
 void RunIntegerInstruction(const Instruction& instruction, const std::array<const void*, 3>& operands,

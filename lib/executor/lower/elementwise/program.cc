@@ -36,6 +36,7 @@ class Program {
   Program(Lowering& lowering, const std::vector<Instruction>& instructions, std::vector<View> views,
           const AxisOrder& order)
       : kernels_(&kernels::ElementwiseKernelsFor(lowering.target())),
+        byte_kernels_(&kernels::ByteKernelsFor(lowering.target())),
         views_(std::move(views)),
         outer_(MergeLoops(views_, order)) {
     for (const Instruction& instruction : instructions) code_.push_back({instruction});
@@ -43,7 +44,7 @@ class Program {
     ChooseAccess();
     const bool has_integers = std::ranges::any_of(code_, [&](const Compiled& each) {
       return each.opcode >= Opcode::kIntegerBinary ||
-             (each.view >= 0 && !IsHeldAsFloat(views_[each.view].type));
+             (each.view >= 0 && !each.quantization && !IsHeldAsFloat(views_[each.view].type));
     });
     block_floats_ = RoundUp(block_rows_ * block_columns_, 16) * (has_integers ? 2 : 1);
     scratch_ = lowering.ScratchPerWorker(AssignBlocks() * block_floats_ * int64_t{sizeof(float)});
@@ -150,8 +151,11 @@ class Program {
           if (!out) {
             out = tile.view->data() + tile.offset;
           } else if (const std::pair key(tile.offset, rows * columns); std::exchange(loaded[i], key) != key) {
-            LoadTile(*kernels_, tile, out);
+            each.quantization ? DequantizeTile(*byte_kernels_, *each.quantization, tile, out)
+                              : LoadTile(*kernels_, tile, out);
           }
+        } else if (each.opcode == Opcode::kStore && each.quantization) {
+          QuantizeTile(*byte_kernels_, *each.quantization, values[each.operands[0]].data, tile_of(each.view));
         } else if (each.opcode == Opcode::kStore) {
           if (each.access == Access::kCopied)
             StoreTile(*kernels_, values[each.operands[0]].data, tile_of(each.view));
@@ -168,6 +172,8 @@ class Program {
                int64_t count) const {
     const auto operand = [&](int index) { return values[std::max(each.operands[index], 0)]; };
     switch (each.opcode) {
+      case Opcode::kQuantize:
+        return byte_kernels_->quantize_to_floats(operand(0).data, *each.quantization, out, count);
       case Opcode::kActivate:
         return kernels_->activate(each.activation, operand(0).data, out, count);
       case Opcode::kUnary:
@@ -187,6 +193,7 @@ class Program {
   }
 
   const kernels::ElementwiseKernels* kernels_;
+  const kernels::ByteKernels* byte_kernels_;
   std::vector<View> views_;
   std::vector<Loop> outer_;
   Loop rows_, columns_;
@@ -196,12 +203,32 @@ class Program {
   Scratch scratch_;
 };
 
+// A quantizer's codes are spelt out as floats and as integers, whether or not anything reads them so.
+std::vector<Instruction> WithoutUnread(const std::vector<Instruction>& instructions) {
+  std::vector<bool> is_read(instructions.size());
+  for (size_t i = instructions.size(); i-- > 0;) {
+    if (instructions[i].opcode == Opcode::kStore) is_read[i] = true;
+    for (const int operand : instructions[i].operands) {
+      if (is_read[i] && operand >= 0) is_read[operand] = true;
+    }
+  }
+  std::vector<Instruction> kept;
+  std::vector<int> positions(instructions.size());
+  for (size_t i = 0; i < instructions.size(); ++i) {
+    if (!is_read[i]) continue;
+    positions[i] = static_cast<int>(kept.size());
+    for (int& operand : kept.emplace_back(instructions[i]).operands)
+      operand = operand < 0 ? -1 : positions[operand];
+  }
+  return kept;
+}
+
 }  // namespace
 
 StepBody CompileProgram(Lowering& lowering, const std::vector<Instruction>& instructions,
                         std::vector<View> views, const AxisOrder& order) {
   Ensure(instructions.size() <= kMostInstructions, "an elementwise program is too long");
-  return Program(lowering, instructions, std::move(views), order);
+  return Program(lowering, WithoutUnread(instructions), std::move(views), order);
 }
 
 }  // namespace graphweld

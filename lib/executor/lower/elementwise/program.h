@@ -4,9 +4,11 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "executor/lower/lowering.h"
+#include "kernels/integer/quantization.h"
 #include "kernels/rows/elementwise.h"
 
 namespace graphweld {
@@ -16,6 +18,7 @@ namespace graphweld {
 enum class Opcode : uint8_t {
   kLoad,
   kStore,
+  kQuantize,  // Gives the codes as floats.
   kActivate,
   kUnary,
   kBinary,
@@ -37,6 +40,8 @@ struct Instruction {
   kernels::Activation activation;
   ElementType type = ElementType::kUnknown;
   int view = -1;  // Of a load or a store.
+  // Of kQuantize, and of a load or a store that converts between the codes in its view and a block of floats.
+  std::optional<kernels::Quantization> quantization;
 };
 
 inline constexpr size_t kMostInstructions = 160;

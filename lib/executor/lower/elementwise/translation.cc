@@ -7,6 +7,7 @@
 
 #include "executor/lower/activations.h"
 #include "executor/prepare/half_precision.h"
+#include "executor/prepare/quantization/quantizers.h"
 #include "ops/schema/op.h"
 
 namespace graphweld {
@@ -39,6 +40,16 @@ const std::map<std::string_view, BinaryOp>& BinaryOps() {
   return ops;
 }
 
+// The kQuantize whose codes this instruction turns into integers, if it does.
+std::optional<int> QuantizerBehind(const Translation& translation, int instruction) {
+  const Instruction& integers = translation.instructions[instruction];
+  const bool follows = integers.opcode == Opcode::kFloatToInteger &&
+                       translation.instructions[integers.operands[0]].opcode == Opcode::kQuantize;
+  const bool is_signed = follows && translation.instructions[integers.operands[0]].quantization->is_signed;
+  return follows && integers.type == (is_signed ? kInt8 : kUint8) ? std::optional(integers.operands[0])
+                                                                  : std::nullopt;
+}
+
 // Each method gives the instruction that holds its result.
 class NodeTranslator {
  public:
@@ -54,6 +65,7 @@ class NodeTranslator {
     }
     if (const auto binary = BinaryOps().find(node_.op); binary != BinaryOps().end())
       return Fold(binary->second);
+    if (node_.op == "Cast" && IsByte(node_.input(0)) && ResultType() == kFloat32) return CodesAsFloats(0);
     if (node_.op == "Cast" || node_.op == "CastLike") return Cast(Input(0), TypeOf(0), ResultType());
     if (node_.op == "Where") {
       return Add({IsHeldAsFloat(ResultType()) ? Opcode::kSelect : Opcode::kIntegerSelect,
@@ -150,15 +162,35 @@ class NodeTranslator {
     return Binary(BinaryOp::kAdd, scaled, by_channel(node_.input(2)->constant));
   }
 
+  // The real numbers that an input of bytes stands for. Codes never pass through integers on their way.
+  int Dequantized(int index, const kernels::Quantization& quantization) {
+    const std::optional<int> known = translation_.Find(*node_.input(index));
+    if (!known) {
+      const int load = Load({node_.input(index)});
+      translation_.instructions[load].quantization = quantization;
+      return load;
+    }
+    int reals = QuantizerBehind(translation_, *known).value_or(-1);
+    if (reals < 0) reals = Cast(*known, TypeOf(index), kFloat32);
+    if (quantization.zero_point != 0) reals = Binary(BinaryOp::kSub, reals, Scalar(quantization.zero_point));
+    return quantization.scale == 1 ? reals : Binary(BinaryOp::kMul, reals, Scalar(quantization.scale));
+  }
+  int CodesAsFloats(int index) { return Dequantized(index, {.is_signed = TypeOf(index) == kInt8}); }
+
+  int Quantized(int reals, const kernels::Quantization& quantization) {
+    const int codes =
+        Add({.opcode = Opcode::kQuantize, .operands = {reals, -1, -1}, .quantization = quantization});
+    return Cast(codes, kFloat32, ResultType());
+  }
+
   // y = (x - zero) * scale, or y = saturate(round(x / scale) + zero), for a tensor or along an axis.
   std::optional<int> Quantization() {
-    const bool quantizes = node_.op == "QuantizeLinear";
+    const bool quantizes = QuantizesToBytes(&node_);
+    if (!quantizes && !DequantizesBytes(&node_)) return std::nullopt;
+    if (const std::optional<kernels::Quantization> whole = QuantizationOf(node_))
+      return quantizes ? Quantized(Input(0), *whole) : Dequantized(0, *whole);
     const Value* zero = node_.input(2);
     const Dims dims = DimsOf(*node_.input(0));
-    if (TypeOf(1) != kFloat32 || SizeOf(quantizes ? ResultType() : TypeOf(0)) != 1 ||
-        (quantizes ? TypeOf(0) : ResultType()) != kFloat32 || op_.FindInt("block_size").value_or(0) != 0) {
-      return std::nullopt;
-    }
     int trailing_axes = 0;
     for (const Value* parameter : {static_cast<const Value*>(node_.input(1)), zero}) {
       if (!parameter) continue;
@@ -177,11 +209,9 @@ class NodeTranslator {
     } else if (zero) {
       offset = Cast(Load({zero, {}, trailing_axes}), TypeOf(2), kFloat32);
     }
-    if (!quantizes)
-      return Binary(BinaryOp::kMul, Binary(BinaryOp::kSub, Cast(Input(0), TypeOf(0), kFloat32), offset),
-                    scale);
+    if (!quantizes) return Binary(BinaryOp::kMul, Binary(BinaryOp::kSub, CodesAsFloats(0), offset), scale);
     const int rounded = Unary(UnaryOp::kRound, Binary(BinaryOp::kDiv, Input(0), scale));
-    return Cast(Binary(BinaryOp::kAdd, rounded, offset), kFloat32, ResultType());
+    return Quantized(Binary(BinaryOp::kAdd, rounded, offset), {.is_signed = ResultType() == kInt8});
   }
 
   Translation& translation_;
@@ -194,6 +224,15 @@ class NodeTranslator {
 std::optional<int> Translation::Find(const Value& value) const {
   const auto found = std::ranges::find(values, &value, &std::pair<const Value*, int>::first);
   return found == values.end() ? std::nullopt : std::optional(found->second);
+}
+
+Instruction Translation::StoreOf(const Value& value, int view) const {
+  const int result = Find(value).value();
+  const std::optional<int> quantizer = IsByte(&value) ? QuantizerBehind(*this, result) : std::nullopt;
+  Instruction store = quantizer ? instructions[*quantizer] : Instruction{.operands = {result, -1, -1}};
+  store.opcode = Opcode::kStore;
+  store.view = view;
+  return store;
 }
 
 bool Translation::Append(const Node& node) {

@@ -21,6 +21,8 @@ struct Translation {
   // Appends the node's instructions. Returns false, leaving garbage, if it has none.
   bool Append(const Node& node);
   std::optional<int> Find(const Value& value) const;
+  // The instruction that stores a value that it has into this view.
+  Instruction StoreOf(const Value& value, int view) const;
 
   std::vector<Instruction> instructions;  // A load's `view` is an index into `sources`.
   std::vector<Source> sources;

@@ -10,10 +10,6 @@ bool LowerLinear(Lowering& lowering, const Node& node);
 // Any other MatMul or Gemm.
 bool LowerMatMul(Lowering& lowering, const Node& node);
 
-// MatMulInteger with constant weights, summed exactly.
-bool LowerMatMulInteger(Lowering& lowering, const Node& node);
-bool LowerDynamicQuantizeLinear(Lowering& lowering, const Node& node);
-
 // LSTM, GRU and RNN.
 bool LowerRecurrent(Lowering& lowering, const Node& node);
 
