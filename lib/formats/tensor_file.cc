@@ -33,7 +33,23 @@ Datum SequenceFromProto(const onnx::SequenceProto& proto) {
   return Datum::Sequence(std::move(tensors));
 }
 
+void MapToProto(const Tensor& keys, const Tensor& values, onnx::MapProto& proto) {
+  proto.set_key_type(static_cast<int32_t>(keys.type()));
+  proto.mutable_values()->set_elem_type(onnx::SequenceProto::TENSOR);
+  for (int64_t i = 0; i < keys.size(); ++i) {
+    keys.type() == ElementType::kString ? proto.add_string_keys(keys.strings()[i])
+                                        : proto.add_keys(keys.IntAt(i));
+    TensorToProto(Tensor::Scalar(values.type(), values.DoubleAt(i)),
+                  *proto.mutable_values()->add_tensor_values());
+  }
+}
+
 void SequenceToProto(const Datum& datum, onnx::SequenceProto& proto) {
+  if (datum.keys) {
+    proto.set_elem_type(onnx::SequenceProto::MAP);
+    for (const Tensor& values : datum.sequence) MapToProto(datum.keys, values, *proto.add_map_values());
+    return;
+  }
   proto.set_elem_type(onnx::SequenceProto::TENSOR);
   for (const Tensor& tensor : datum.sequence) TensorToProto(tensor, *proto.add_tensor_values());
 }

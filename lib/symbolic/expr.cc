@@ -212,7 +212,9 @@ Expr Unify(const Expr& a, const Expr& b) {
 
 bool ProvenLessEqual(const Expr& a, const Expr& b) {
   if (a.is_constant() && b.is_constant()) return *a.constant() <= *b.constant();
-  if (a.Range().high <= b.Range().low) return true;
+  // The ends of int64_t are no bounds: INT64_MAX + 1 is an unknown, and is not at most INT64_MAX.
+  const int64_t high = a.Range().high, low = b.Range().low;
+  if (high <= low && high != kEverything.high && low != kEverything.low) return true;
   const auto is_above = [](const std::optional<int64_t>& x, const std::optional<int64_t>& y) {
     return x && y && *x > *y;
   };

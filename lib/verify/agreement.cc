@@ -128,6 +128,7 @@ Agreement CompareIntegers(const Tensor& expected, const Tensor& actual) {
 }
 
 Agreement CompareSequences(const Datum& expected, const Datum& actual, const Tolerance& tolerance) {
+  if (expected.keys != actual.keys) return {"its maps have other keys", /*same_layout=*/false};
   Agreement total;
   for (size_t i = 0; i < expected.sequence.size(); ++i) {
     const Agreement item = Compare(expected.sequence[i], actual.sequence[i], tolerance);

@@ -4,7 +4,10 @@
 #include <cmath>
 #include <random>
 
+#include "ops/expansion/expand.h"
 #include "support/error.h"
+#include "support/integers.h"
+#include "verify/categories.h"
 #include "verify/input_use.h"
 
 namespace graphweld {
@@ -22,6 +25,7 @@ class Filler {
 
   // A knob is a small parameter beside the real input, such as a speed or a temperature.
   Tensor Make(ElementType type, const Dims& dims, const InputUse& use, bool may_be_knob) {
+    if (type == ElementType::kString) return Words(dims);
     Tensor tensor(type, dims);
     const bool is_bool = type == ElementType::kBool;
     if (tensor.size() == 1 && (is_bool || use.is_mask)) {
@@ -56,6 +60,12 @@ class Filler {
   double Uniform(double low, double high) { return std::uniform_real_distribution(low, high)(random_); }
   int64_t Between(int64_t low, int64_t high) {
     return low + random_() % std::max<int64_t>(high - low + 1, 1);
+  }
+
+  Tensor Words(const Dims& dims) {
+    std::vector<std::string> words(CheckedProduct(dims));
+    for (std::string& word : words) word = StrCat("Word", Between(0, 9));
+    return Tensor::Strings(dims, std::move(words));
   }
 
   // All switches step through their choices together, and then part ways.
@@ -128,11 +138,14 @@ class Filler {
 
 void RequireMakeable(const Value& input, const Dims& dims) {
   const Type& type = input.type;
-  if (type.kind == TypeKind::kUnknown || type.kind == TypeKind::kOther || !IsPlain(type.element)) {
+  const bool holds_strings = type.element == ElementType::kString;
+  if (type.kind == TypeKind::kUnknown || type.kind == TypeKind::kOther ||
+      !(IsPlain(type.element) || holds_strings)) {
     Fail(ErrorKind::kUnsupported, "values of type ", type.ToString(), " cannot be generated for the input '",
          input.name, "'");
   }
-  if (ByteSizeOf(type.element, dims) > kMaxInputBytes) {
+  if ((holds_strings ? CheckedMultiply(CheckedProduct(dims), sizeof(std::string))
+                     : ByteSizeOf(type.element, dims)) > kMaxInputBytes) {
     Fail(ErrorKind::kLimit, "the input '", input.name, "' of shape ", ListText(dims),
          " is too large to generate");
   }
@@ -142,7 +155,8 @@ void RequireMakeable(const Value& input, const Dims& dims) {
 
 Inputs GenerateInputs(const Model& model, const InputRequest& request, const InputRecipe& recipe) {
   const NamedShapes shapes = ChooseShapes(model, request, recipe.sizing);
-  const Model shaped = WithShapes(model, shapes);
+  Model shaped = WithShapes(model, shapes);
+  ExpandOperators(shaped);  // Only standard operators show what an input is for.
   const std::vector<Value*>& declared = shaped.graph().inputs;
   Inputs inputs = request.data;
   inputs.resize(declared.size());
@@ -163,6 +177,9 @@ Inputs GenerateInputs(const Model& model, const InputRequest& request, const Inp
       std::generate_n(std::back_inserter(inputs[i].sequence), kSequenceLength, make);
     } else {
       inputs[i] = make();
+      if (model.OpsetOf("ai.onnx.ml") != 0)
+        inputs[i] =
+            WithCategories(inputs[i].tensor, input, request.seed + recipe.round * declared.size() + i);
     }
   }
   return inputs;

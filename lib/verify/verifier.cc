@@ -43,8 +43,10 @@ InputSet InputSetAt(int index) {
   return {"a search for untaken branches", {sizing, static_cast<Filling>(index % 5), index}};
 }
 
-// Strings and the like reach only opaque nodes, so the regions between those do without them.
-bool CanGenerate(const Value* input) { return input->default_value || IsPlain(input->type.element); }
+// Maps and the like reach only opaque nodes, so the regions between those do without them.
+bool CanGenerate(const Value* input) {
+  return input->default_value || IsPlain(input->type.element) || input->type.element == ElementType::kString;
+}
 
 // Which way the main graph's Ifs have gone. Their conditions are further outputs of the model.
 class Branches {

@@ -15,6 +15,7 @@
 #include "ops/infer/inference.h"
 #include "ops/reference/blocks.h"
 #include "ops/reference/interpreter.h"
+#include "ops/schema/definition.h"
 #include "passes/pipeline/pipeline.h"
 #include "proto/export.h"
 #include "proto/model_message.h"
@@ -46,14 +47,20 @@ Model Optimized(Model model) {
   return model;
 }
 
-// Released operators on numeric tensors, with results that do not depend on a generator of random numbers.
+// Operators that have a definition, on tensors of numbers or on strings that they take, with results that do
+// not depend on a generator of random numbers.
 bool MustRun(const Model& model, const std::string& name) {
-  const auto is_numeric = [](const Type& type) { return type.is_tensor() && IsNumeric(type.element); };
-  const auto is_standard = [](const Node* node) { return node->is_standard() && node->op != "ImageDecoder"; };
+  const std::vector<Node*> nodes = AllNodes(model.graph());
+  const bool takes_strings =
+      std::ranges::all_of(nodes, [](const Node* node) { return HasTrait(*node, kTakesStrings); });
+  const auto has_kernels = [&](const Type& type) {
+    return type.is_tensor() && (takes_strings || IsNumeric(type.element));
+  };
+  const auto is_defined = [](const Node* node) { return IsUnderstood(*node) && node->op != "ImageDecoder"; };
   const auto is_random = [&](const char* word) { return name.find(word) != std::string::npos; };
-  return std::ranges::all_of(model.graph().inputs, is_numeric, &Value::declared) &&
-         std::ranges::all_of(model.graph().output_declarations, is_numeric, &OutputDeclaration::declared) &&
-         std::ranges::all_of(AllNodes(model.graph()), is_standard) &&
+  return std::ranges::all_of(model.graph().inputs, has_kernels, &Value::declared) &&
+         std::ranges::all_of(model.graph().output_declarations, has_kernels, &OutputDeclaration::declared) &&
+         std::ranges::all_of(nodes, is_defined) &&
          std::ranges::none_of(std::array{"bernoulli", "random", "training_dropout"}, is_random);
 }
 
@@ -131,7 +138,43 @@ TEST_CASE("every node test optimizes to a valid model, and those of released ope
     };
     CHECK_NOTHROW(check());
   }
-  CHECK(runs > 1300);
+  CHECK(runs > 1600);
+}
+
+void CheckWholeModel(const std::filesystem::path& folder) {
+  NodeTest test{LoadModel(folder / "model.onnx")};
+  const std::string data = folder / "test_data_set_0";
+  const Graph& graph = test.model.graph();
+  test.inputs.resize(graph.inputs.size());
+  for (NamedDatum& given : LoadInputs(graph, data))
+    test.inputs[std::ranges::find(graph.inputs, given.name, &Value::name) - graph.inputs.begin()] =
+        given.datum;
+  test.outputs = Tensors(data + "/output_", graph.outputs().size());
+  CheckOutputs("reference", test, test.model, EvaluateModel(test.model, test.inputs));
+  CheckOutputs("plan", test, test.model, Plan(test.model, test.inputs, {}).Run(test.inputs));
+  for (const int opset : {0, 21}) {
+    Model result = test.model.Clone();
+    Pipeline pipeline = DefaultPipeline(2);
+    pipeline.opset = opset;
+    RunPipeline(result, pipeline);
+    CHECK((IsValid(result) || !IsValid(test.model)));
+    CheckOutputs(opset ? "raised" : "optimized", test, result, EvaluateModel(result, test.inputs));
+  }
+}
+
+TEST_CASE("the tests of whole models run, as they are and raised, apart from those that train") {
+  int runs = 0;
+  for (const char* suite : {"pytorch-converted", "pytorch-operator", "simple"}) {
+    for (const auto& entry :
+         std::filesystem::directory_iterator(std::filesystem::path(ONNX_NODE_TESTS).parent_path() / suite)) {
+      const std::string name = entry.path().filename();
+      if (name.starts_with("test_gradient")) continue;
+      INFO(name);
+      CHECK_NOTHROW(CheckWholeModel(entry.path()));
+      ++runs;
+    }
+  }
+  CHECK(runs > 130);
 }
 
 }  // namespace

@@ -65,8 +65,7 @@ def test_node_test(graphweld, tmp_path, test):
     ("name", "word"),
     [
         ("test_string_concat", "StringConcat"),
-        ("test_ai_onnx_ml_binarizer", "ai.onnx.ml.Binarizer"),
-        ("test_not_2d", "opset 1"),
+        ("test_adam", "ai.onnx.preview.training.Adam"),
     ],
 )
 def test_what_has_no_kernel_is_refused_by_name_and_kept(graphweld, tmp_path, name, word):

@@ -129,5 +129,13 @@ TEST_CASE("whatever is proven about random expressions is true") {
   CHECK(proofs > 1000);
 }
 
+TEST_CASE("the end of a Slice that runs to the end is not proven to differ from itself") {
+  const Expr end = std::numeric_limits<int64_t>::max(), any = Expr::Unknown(kEverything);
+  CHECK(!ProvenDifferent(end, end));
+  CHECK(!ProvenLess(any, end));
+  CHECK(!ProvenLessEqual(end + Expr::Symbol("n"), end));
+  CHECK(ProvenLess(Expr::Symbol("n"), end));
+}
+
 }  // namespace
 }  // namespace graphweld

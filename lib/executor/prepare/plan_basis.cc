@@ -96,6 +96,10 @@ bool HaveTypes(std::span<const Datum> inputs, const std::vector<Type>& types) {
 Model PrivateCopy(const Model& model) {
   Model copy = model.Clone();
   copy.portable = false;
+  for (OpsetImport& entry : copy.opsets) {  // Nodes of the early opsets are about to be expanded.
+    if (entry.domain.empty() || entry.domain == "ai.onnx")
+      entry.version = std::max(entry.version, kFirstOpset);
+  }
   for (int id = 0; id < copy.node_count(); ++id) copy.node(id).absorbed.clear();
   return copy;
 }

@@ -9,6 +9,7 @@
 #include "graph/editor.h"
 #include "graph/inlining.h"
 #include "graph/traversal.h"
+#include "ops/expansion/expand.h"
 #include "ops/infer/inference.h"
 #include "ops/reference/folding.h"
 #include "ops/reference/interpreter.h"
@@ -89,6 +90,7 @@ class Folder {
       Require(condition.size() == 1, "the condition must have one element");
       return Expand(node, *Op(node).Subgraph(condition.IntAt(0) ? "then_branch" : "else_branch"), {}, {});
     }
+    if (RunsByExpansion(node) && TryReplaceByExpansion(editor_, node)) return CommitAndVisitAdded();
     InferNode(node);
     const auto is_tracked = [](const Value* output) { return output && output->type.elements; };
     if (std::ranges::none_of(node.outputs, is_tracked) && !IsWorthFolding(node)) return;
@@ -113,7 +115,11 @@ class Folder {
     std::ranges::copy_if(editor_.pending().added, std::back_inserter(copies),
                          [&](const Node* copy) { return copy->graph == node.graph; });
     for (size_t i = 0; i < originals.size(); ++i) copies[i]->absorbed = {originals[i]->id};
-    // Identities in front of the graph's outputs may have been added too.
+    CommitAndVisitAdded();
+  }
+
+  // Identities in front of the graph's outputs may have been added too.
+  void CommitAndVisitAdded() {
     const std::vector<Node*> added = editor_.Commit().added;
     std::copy_if(added.rbegin(), added.rend(), std::back_inserter(pending_),
                  [&](const Node* copy) { return copy->graph == &model_.graph(); });

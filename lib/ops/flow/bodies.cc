@@ -22,6 +22,12 @@ std::optional<Shape> EitherList(const std::optional<Shape>& a, const std::option
   return either;
 }
 
+Dims WithAxisAt(const Dims& dims, int position, int64_t length) {
+  Dims longer(dims.size() + 1, length);
+  for (int i = 0; i < std::ssize(dims); ++i) longer[i < position ? i : i + 1] = dims[i];
+  return longer;
+}
+
 }  // namespace
 
 Graph& BodyOf(const Op& op, std::string_view attribute) {
@@ -43,12 +49,10 @@ Tensor Stacked(std::span<const Tensor> parts, int64_t axis, const Type& each) {
     Require(each.element != ElementType::kUnknown, "the element type of an empty result is not known");
     Dims dims;
     for (const Expr& dim : each.shape.value_or(Shape{})) dims.push_back(dim.constant().value_or(0));
-    dims.insert(dims.begin() + (each.shape ? NormalizeAxis(axis, each.rank() + 1) : 0), 0);
-    return {each.element, dims};
+    return {each.element, WithAxisAt(dims, each.shape ? NormalizeAxis(axis, each.rank() + 1) : 0, 0)};
   }
   const int position = NormalizeAxis(axis, parts[0].rank() + 1);
-  Dims dims = parts[0].dims();
-  dims.insert(dims.begin() + position, 1);
+  const Dims dims = WithAxisAt(parts[0].dims(), position, 1);
   std::vector<Tensor> slices;
   for (const Tensor& part : parts) {
     Require(part && part.dims() == parts[0].dims(), "tensors of shapes ", ListText(parts[0].dims()), " and ",

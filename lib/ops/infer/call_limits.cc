@@ -12,7 +12,7 @@ namespace {
 
 constexpr size_t kMaxFunctions = 10'000;
 
-struct Expansion {
+struct InlinedSize {
   int depth = 0;
   int64_t own_nodes = 0;     // With those of its subgraphs.
   int64_t called_nodes = 0;  // That its calls bring in.
@@ -23,9 +23,9 @@ class Expander {
   explicit Expander(const Model& model) : model_(model) {}
 
   // `depth` calls lead to the graph.
-  Expansion Of(const Graph& graph, int depth) {
+  InlinedSize Of(const Graph& graph, int depth) {
     RequireDepth(depth);
-    Expansion total;
+    InlinedSize total;
     for (const Node* node : AllNodes(graph)) {
       ++total.own_nodes;
       const Function* function = model_.FindFunction(*node);
@@ -50,7 +50,7 @@ class Expander {
   }
 
   const Model& model_;
-  std::map<const Function*, std::optional<Expansion>> known_;  // Empty while it is being expanded.
+  std::map<const Function*, std::optional<InlinedSize>> known_;  // Empty while it is being expanded.
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/traversal.h"
+#include "ops/expansion/expand.h"
 #include "ops/infer/call_limits.h"
 #include "ops/infer/implied_types.h"
 #include "ops/infer/input_dimensions.h"
@@ -28,10 +29,25 @@ Type OpaqueType(const Value& value) {
   return element == ElementType::kUnknown ? Type() : Type::OfTensor(element);
 }
 
+// Whether the operator is one of the standard's, in a version that has a definition of its own.
+bool IsCurrentStandard(const Node& node) {
+  const Operator* entry = FindOperator(node);
+  return entry && entry->domain.empty() && !entry->expand;
+}
+
 void InferSubgraphsAlone(const Node& node) {
   for (Graph* body : node.Subgraphs()) {
     for (Value* input : body->inputs) input->type = WithoutShape(input->declared);
     InferGraph(*body);
+  }
+}
+
+// Where the node has no standard form, or not yet, its outputs stay unknown.
+void InferByExpansion(Inference& inference) {
+  try {
+    inference.outputs() = ExpandedNode(inference.node()).OutputTypes();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kUnsupported) throw;
   }
 }
 
@@ -101,8 +117,15 @@ void AdoptNearestOpset(Node& node) {
   if (!SchemaViolation(node).empty()) node.opset = stated;
 }
 
+// Most operators of the early opsets went into opset 7 unchanged.
+void AdoptFirstOpset(Node& node) {
+  if (!node.domain.empty() || node.opset == 0 || node.opset >= kFirstOpset || IsUnderstood(node)) return;
+  if (SchemaOf(node) && SchemaOf(node) == FindSchema(node.op, kFirstOpset)) node.opset = kFirstOpset;
+}
+
 void ValidateNodes(const Model& model, const Graph& graph) {
   for (Node* node : AllNodes(graph)) {
+    AdoptFirstOpset(*node);
     if (node->is_standard() && !model.FindFunction(*node)) AdoptNearestOpset(*node);
     if (model.FindFunction(*node)) {
       if (node->domain.empty() || IsUnderstood(*node)) node->opset = 0;  // The model's own function prevails.
@@ -111,8 +134,10 @@ void ValidateNodes(const Model& model, const Graph& graph) {
     } else if (node->is_standard() || IsUnderstood(*node)) {
       const std::string why = SchemaViolation(*node);
       if (why.empty()) continue;
-      // ONNX Runtime's early form of an operator may take other types than the standard's.
-      Require(&graph == &model.graph() && node->opset > model.OpsetOf(node->domain), "node '", node->Label(),
+      // ONNX Runtime's early form of an operator may take other types than the standard's, and its own
+      // operators gain inputs and attributes without a new version. Such a node is opaque.
+      const bool is_early = &graph == &model.graph() && node->opset > model.OpsetOf(node->domain);
+      Require(is_early || (IsUnderstood(*node) && !IsCurrentStandard(*node)), "node '", node->Label(),
               "': ", why);
       node->opset = 0;
     }
@@ -161,17 +186,17 @@ void Inference::InferSubgraph(Graph& body, std::span<const Type> input_types) co
 
 std::vector<Type> OutputTypes(const Node& node) {
   const Operator* entry = FindOperator(node);
-  const bool has_own = entry && entry->infer;
+  const bool has_own = entry && (entry->infer || entry->expand);
   Inference inference(node);
   if (has_own) {
-    entry->infer(inference);
+    (entry->infer ? entry->infer : InferByExpansion)(inference);
   } else {
     InferSubgraphsAlone(node);
   }
   std::vector<Type>& types = inference.outputs();
   if (entry || node.is_standard()) CompleteWithOnnx(node, !has_own, types);
   for (size_t i = 0; i < types.size(); ++i) {
-    if (!entry && node.outputs[i] && types[i].kind == TypeKind::kUnknown)
+    if (!IsCurrentStandard(node) && node.outputs[i] && types[i].kind == TypeKind::kUnknown)
       types[i] = OpaqueType(*node.outputs[i]);
     Normalize(node, types[i]);
   }

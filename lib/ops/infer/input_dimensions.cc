@@ -71,9 +71,9 @@ std::unordered_set<Expr, SizeHash> CacheLengths(const Model& model, const std::v
   for (const Node* node : nodes) {
     if (node->Is("Concat")) {
       for (const Value* input : node->inputs) note(input, Op(*node).FindInt("axis").value_or(0));
-    } else if (node->Is("Attention")) {
-      note(node->input(Op(*node).InputIndex("past_key")), 2);
-      note(node->input(Op(*node).InputIndex("past_value")), 2);
+    } else if (node->op.ends_with("Attention") && IsUnderstood(*node)) {
+      for (const char* past : {"past", "past_key", "past_value"})
+        note(node->input(Op(*node).InputIndex(past)), -2);
     } else if (node->input(0) && moved_input[node->input(0)->id] &&
                (HasTrait(*node, kMovement) || HasTrait(*node, kView) || node->Is("Cast"))) {
       for (const Value* output : node->outputs) {

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "ops/expansion/expand.h"
 #include "ops/nn/einsum.h"
 #include "ops/schema/definition.h"
+#include "support/error.h"
 
 namespace graphweld {
 namespace {
@@ -116,9 +118,19 @@ class EquationList {
   }
 };
 
+std::vector<ShapeEquation> EquationsOfExpansion(const Node& node) {
+  try {
+    return ExpandedNode(node).ShapeEquations();
+  } catch (const Error& error) {
+    if (error.kind() == ErrorKind::kInternal) throw;
+    return {};
+  }
+}
+
 }  // namespace
 
 std::vector<ShapeEquation> ShapeEquationsOf(const Node& node) {
+  if (RunsByExpansion(node)) return EquationsOfExpansion(node);
   EquationList list;
   list.Add(node);
   return std::move(list.equations);

@@ -248,7 +248,10 @@ constexpr Operator kNormalizationOperators[] = {
     {"LogSoftmax", 0, InferAlongAxis, EvaluateSoftmax<LogSoftmax>, FlopsPerElement<5>},
     {"LpNormalization", 0, InferAlongAxis, EvaluateLpNormalization, FlopsPerElement<3>},
     {"LRN", 0, InferLikeInput, EvaluateLrn, FlopsPerElement<7>},
-    {"MeanVarianceNormalization", 0, InferLikeInput, nullptr, FlopsPerElement<5>},
+    {.name = "MeanVarianceNormalization",
+     .infer = InferLikeInput,
+     .flops = FlopsPerElement<5>,
+     .first_version = 9},
     {"RMSNormalization", 0, InferRmsNormalization, EvaluateRmsNormalization, FlopsPerElement<4>},
     {"Softmax", 0, InferAlongAxis, EvaluateSoftmax<Softmax>, FlopsPerElement<5>},
 };

@@ -1,6 +1,8 @@
-// Operators on text and encoded images. Only TfIdfVectorizer has a kernel, for tokens that are integers.
+// Operators on text and encoded images. TfIdfVectorizer has a kernel for tokens that are integers, and
+// StringNormalizer for ASCII.
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 
 #include "ops/nn/arithmetic.h"
@@ -82,9 +84,45 @@ void EvaluateTfIdfVectorizer(Evaluation& op) {
   op.Set(0, Tensor::FromDoubles(ElementType::kFloat32, dims, y));
 }
 
+// Other letters than ASCII's change case by the rules of a locale.
+std::string InCase(std::string word, bool upper) {
+  for (char& letter : word) {
+    if (letter & 0x80) Fail(ErrorKind::kUnsupported, "there is no kernel for the case of text outside ASCII");
+    if (letter >= (upper ? 'a' : 'A') && letter <= (upper ? 'z' : 'Z')) letter ^= 'a' - 'A';
+  }
+  return word;
+}
+
+void InferStringNormalizer(Inference& op) {
+  std::optional<Shape> shape = op.input(0).shape;
+  if (shape && !shape->empty() && op.Has("stopwords")) shape->back() = Expr::Unknown();
+  op.Set(0, ElementType::kString, std::move(shape));
+}
+
+void EvaluateStringNormalizer(Evaluation& op) {
+  Dims dims = op.input(0).dims();
+  Require(op.input(0).type() == ElementType::kString && !dims.empty() && dims.size() <= 2 &&
+              dims.back() == op.input(0).size(),
+          "the input needs to be one row of strings");
+  const auto as_compared = [&](const std::string& word) {
+    return op.Int("is_case_sensitive") ? word : InCase(word, false);
+  };
+  std::set<std::string> stopwords;
+  for (const std::string& word : op.Strings("stopwords")) stopwords.insert(as_compared(word));
+  const std::string action = op.String("case_change_action");
+  std::vector<std::string> kept;
+  for (const std::string& word : op.input(0).strings()) {
+    if (!stopwords.empty() && stopwords.contains(as_compared(word))) continue;
+    kept.push_back(action == "NONE" ? word : InCase(word, action == "UPPER"));
+  }
+  if (kept.empty() && !stopwords.empty()) kept.emplace_back();
+  dims.back() = std::ssize(kept);
+  op.Set(0, Tensor::Strings(dims, std::move(kept)));
+}
+
 constexpr Operator kTextOperators[] = {
     {"ImageDecoder"}, {"RegexFullMatch"},
-    {"StringConcat"}, {"StringNormalizer"},
+    {"StringConcat"}, {"StringNormalizer", kTakesStrings, InferStringNormalizer, EvaluateStringNormalizer},
     {"StringSplit"},  {"TfIdfVectorizer", 0, InferTfIdfVectorizer, EvaluateTfIdfVectorizer},
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -63,6 +64,22 @@ Tensor WithCodesIn(const Tensor& source, ElementType type) {
   Tensor result(type, source.dims());
   for (int64_t i = 0; i < source.size(); ++i) SetCode(result, i, CodeAt(source, i));
   return result;
+}
+
+// Appends the strings to `pool`, and gives their positions there. Moving those moves the strings.
+Tensor Pooled(const Tensor& strings, std::vector<std::string>& pool) {
+  Require(strings.type() == ElementType::kString, "the operands differ in element type");
+  Tensor positions(ElementType::kInt64, strings.dims());
+  const std::span<int64_t> values = positions.mutable_values<int64_t>();
+  std::iota(values.begin(), values.end(), std::ssize(pool));
+  pool.insert(pool.end(), strings.strings().begin(), strings.strings().end());
+  return positions;
+}
+
+Tensor StringsAt(const Tensor& positions, const std::vector<std::string>& pool) {
+  std::vector<std::string> strings;
+  for (const int64_t position : positions.values<int64_t>()) strings.push_back(pool[position]);
+  return Tensor::Strings(positions.dims(), std::move(strings));
 }
 
 }  // namespace
@@ -132,6 +149,10 @@ Tensor Sliced(const Tensor& source, int axis, int64_t start, int64_t length) {
 }
 
 Tensor Taken(const Tensor& source, int axis, std::span<const int64_t> positions, const Tensor& fill) {
+  if (source.type() == ElementType::kString && !fill) {
+    std::vector<std::string> pool;
+    return StringsAt(Taken(Pooled(source, pool), axis, positions), pool);
+  }
   RequireNumeric(source.type());
   Dims dims = source.dims();
   dims[axis] = std::ssize(positions);
@@ -161,6 +182,12 @@ Tensor Taken(const Tensor& source, int axis, std::span<const int64_t> positions,
 
 Tensor Concatenated(std::span<const Tensor> parts, int axis) {
   Require(!parts.empty(), "there is nothing to concatenate");
+  if (parts[0].type() == ElementType::kString) {
+    std::vector<std::string> pool;
+    std::vector<Tensor> positions;
+    for (const Tensor& part : parts) positions.push_back(Pooled(part, pool));
+    return StringsAt(Concatenated(positions, axis), pool);
+  }
   RequireNumeric(parts[0].type());
   Dims dims = parts[0].dims();
   dims[axis] = 0;

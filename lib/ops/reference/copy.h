@@ -1,4 +1,5 @@
-// Rearranging the elements of tensors of any numeric type. Tensors of other types throw kUnsupported.
+// Rearranging the elements of tensors of any numeric type. Taken and Concatenated also move strings; other
+// types throw kUnsupported.
 #pragma once
 
 #include <cstdint>

@@ -23,6 +23,7 @@ struct Datum {
   Tensor tensor;
   std::vector<Tensor> sequence;
   bool is_sequence = false;
+  Tensor keys;  // Only in a sequence of maps. All have these keys, and each tensor holds the values of one.
 };
 
 }  // namespace graphweld

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "graph/traversal.h"
+#include "ops/expansion/expand.h"
 #include "ops/infer/call_limits.h"
 #include "ops/schema/definition.h"
 #include "ops/schema/function_body.h"
@@ -19,11 +20,14 @@ std::string QualifiedName(const Node& node) {
   return node.domain.empty() ? node.op : StrCat(node.domain, '.', node.op);
 }
 
-bool IsExotic(ElementType type) { return type != ElementType::kUnknown && !IsNumeric(type); }
+bool LacksType(const Node& node, ElementType type) {
+  if (type == ElementType::kString) return !HasTrait(node, kTakesStrings) && !HasTrait(node, kView);
+  return type != ElementType::kUnknown && !IsNumeric(type);
+}
 
 std::string MissingOperator(const Node& node) {
   const Operator* entry = FindOperator(node);
-  if (entry && (entry->evaluate || HasFunctionBody(node))) return "";
+  if (entry && (entry->evaluate || entry->expand || HasFunctionBody(node))) return "";
   if (node.domain.empty() && node.opset != 0 && !node.is_standard())
     return StrCat("operator ", node.op, " at opset ", node.opset);
   return StrCat("operator ", QualifiedName(node));
@@ -34,10 +38,11 @@ std::string MissingType(const Node& node) {
     if (input && input->graph && !input->producer &&
         std::ranges::count(input->graph->opaque_values, input) > 0)
       return StrCat(node.op, " on the sparse tensor '", input->name, "', which cannot be made dense");
-    if (input && IsExotic(input->type.element)) return StrCat(node.op, " on ", NameOf(input->type.element));
+    if (input && LacksType(node, input->type.element))
+      return StrCat(node.op, " on ", NameOf(input->type.element));
   }
   for (const Value* output : node.outputs) {
-    if (output && IsExotic(output->type.element))
+    if (output && LacksType(node, output->type.element))
       return StrCat(node.op, " to ", NameOf(output->type.element));
   }
   return "";
@@ -50,6 +55,8 @@ std::string FindMissingKernel(const Model& model, const Node& node, std::unorder
   } else {
     if (std::string missing = MissingOperator(node); !missing.empty()) return missing;
     if (std::string missing = MissingType(node); !missing.empty()) return missing;
+    if (const std::string why = RunsByExpansion(node) ? ObstacleToExpansion(node) : ""; !why.empty())
+      return StrCat("operator ", QualifiedName(node), " (", why, ")");
   }
   for (const Graph* body : bodies) {
     if (!seen.insert(body).second) continue;
@@ -150,7 +157,7 @@ class Interpreter {
     }
     for (const Datum& input : inputs) {
       const ElementType type = input.sequence.empty() ? input.tensor.type() : input.sequence[0].type();
-      if (IsExotic(type))
+      if (LacksType(node, type))
         Fail(ErrorKind::kUnsupported, "there is no kernel for ", node.op, " on ", NameOf(type));
     }
     try {
@@ -163,6 +170,7 @@ class Interpreter {
  private:
   std::vector<Datum> RunKernel(const Node& node, std::span<const Datum> inputs, const Scope& scope) {
     const Operator& entry = *FindOperator(node);
+    if (RunsByExpansion(node)) return RunExpansion(node, inputs);
     if (!entry.evaluate) {
       Model scratch;
       const Function body = FunctionBodyOf(node, inputs, scratch);
@@ -174,6 +182,13 @@ class Interpreter {
     Evaluation evaluation(node, inputs, run_subgraph);
     entry.evaluate(evaluation);
     return std::move(evaluation.outputs());
+  }
+
+  static std::vector<Datum> RunExpansion(const Node& node, std::span<const Datum> inputs) {
+    std::vector<Datum> results = EvaluateModel(ExpandedNode(node, inputs).model(), {}), outputs;
+    auto next = results.begin();
+    for (const Value* output : node.outputs) outputs.push_back(output ? std::move(*next++) : Datum());
+    return outputs;
   }
 
   std::vector<Datum> Invoke(const Function& function, const Node& node, std::span<const Datum> inputs,

@@ -22,7 +22,7 @@ std::vector<Datum> EvaluateNode(const Model& model, const Node& node, std::span<
 // `inputs` has an entry for each input of the main graph; an empty one takes the input's default.
 std::vector<Datum> EvaluateModel(const Model& model, std::span<const Datum> inputs);
 
-// What is missing to evaluate this node or its subgraphs ("operator com.microsoft.Gelu", "Cast to int4");
+// What is missing to evaluate this node or its subgraphs ("operator com.microsoft.MoE", "Cast to string");
 // empty when nothing is known to be.
 std::string MissingKernel(const Model& model, const Node& node);
 

@@ -17,6 +17,7 @@ class OpSchema;
 
 namespace graphweld {
 
+class Expansion;
 struct Schema;
 
 // Shape inference for one node, which satisfies its schema. Inputs may be unknown in any respect.
@@ -79,6 +80,15 @@ enum Trait : unsigned {
   kReduction = 1 << 6,      // Combines the elements along its axes into one: ReduceSum.
   kNormalization = 1 << 7,  // Keeps the shape, and rescales by statistics along its axes: Softmax.
   kCutOrJoin = 1 << 8,      // Selects or joins ranges along its axes: Slice, Split, Concat.
+
+  kTakesStrings = 1 << 9,  // Its evaluation accepts strings, as that of every view does.
+};
+
+// The inputs, outputs and attributes of an operator, each a list of words. "bias?" may be omitted and
+// "parts..." repeats. An attribute has a kind ("axes:ints", "scale:float?") or a default ("axis=-1",
+// "epsilon=1.0e-5").
+struct OperatorSignature {
+  std::string_view inputs, outputs, attributes;
 };
 
 struct Operator {
@@ -96,6 +106,10 @@ struct Operator {
   int first_version = 1, last_version = std::numeric_limits<int>::max();
   // Declares the inputs, outputs and attributes, and perhaps a body of standard operators.
   void (*declare)(onnx::OpSchema&) = nullptr;
+  OperatorSignature signature;  // The same in short, without types.
+  // Writes the node in standard operators (ops/expansion/expansion.h). It stands in for whichever of `infer`,
+  // `evaluate` and `flops` is null; without `evaluate`, the executor runs those operators too.
+  void (*expand)(Expansion&) = nullptr;
 };
 
 // What one domain, name and version stand for. It lives as long as the process.

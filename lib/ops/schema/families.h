@@ -41,4 +41,22 @@ OperatorFamily DetectionOperators();
 OperatorFamily LossOperators();
 OperatorFamily TextOperators();
 
+// Operators that the standard has left behind.
+OperatorFamily EarlyOpsetOperators();
+OperatorFamily ExperimentalOperators();
+
+// Operators of ONNX Runtime.
+OperatorFamily FusedLayerOperators();
+OperatorFamily FusedNormalizationOperators();
+OperatorFamily FusedAttentionOperators();
+OperatorFamily GroupQueryOperators();
+OperatorFamily QuantizedProductOperators();
+OperatorFamily QLinearOperators();
+
+// Operators of ai.onnx.ml.
+OperatorFamily TreeOperators();
+OperatorFamily LinearModelOperators();
+OperatorFamily FeatureOperators();
+OperatorFamily EncoderOperators();
+
 }  // namespace graphweld

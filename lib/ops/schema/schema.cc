@@ -10,6 +10,7 @@
 
 #include "ops/schema/definition.h"
 #include "ops/schema/onnx_registry.h"
+#include "ops/schema/signature.h"
 #include "proto/conversions.h"
 #include "support/error.h"
 
@@ -49,7 +50,8 @@ const onnx::OpSchema* DeclaredSchema(const Operator& definition) {
   onnx::OpSchema& schema = entry->second;
   if (!is_new) return &schema;
   schema.SetName(std::string(definition.name)).SetDomain(std::string(definition.domain));
-  definition.declare(schema.SinceVersion(definition.first_version));
+  schema.SinceVersion(definition.first_version);
+  definition.declare ? definition.declare(schema) : DeclareSignature(definition.signature, schema);
   schema.Finalize();
   return &schema;
 }
@@ -205,8 +207,8 @@ const Schema* FindSchema(std::string_view op, int opset, std::string_view domain
   if (const auto found = answers.find(std::tuple(opset, op, domain)); found != answers.end())
     return found->second;
   const Operator* own = FindOperator(op, opset, domain);
-  const Schema* schema =
-      SharedSchema(own && own->declare ? DeclaredSchema(*own) : OnnxSchema(op, opset, domain));
+  const bool is_declared = own && (own->declare || !own->signature.outputs.empty());
+  const Schema* schema = SharedSchema(is_declared ? DeclaredSchema(*own) : OnnxSchema(op, opset, domain));
   return answers[{opset, std::string(op), std::string(domain)}] = schema;
 }
 

@@ -6,6 +6,8 @@
 #include <unordered_map>
 
 #include "graph/traversal.h"
+#include "ops/expansion/expand.h"
+#include "ops/flow/bodies.h"
 #include "ops/schema/families.h"
 #include "ops/schema/schema.h"
 #include "support/error.h"
@@ -15,8 +17,14 @@ namespace {
 
 using Table = std::unordered_multimap<std::string_view, const Operator*>;  // By name.
 
+// In the default domain, only expansions reach back before the first opset.
+int FirstVersionOf(const Operator& entry) {
+  return entry.domain.empty() && !entry.expand ? std::max(entry.first_version, kFirstOpset)
+                                               : entry.first_version;
+}
+
 bool Overlap(const Operator& a, const Operator& b) {
-  return a.domain == b.domain && a.first_version <= b.last_version && b.first_version <= a.last_version;
+  return a.domain == b.domain && FirstVersionOf(a) <= b.last_version && FirstVersionOf(b) <= a.last_version;
 }
 
 Table MakeTable() {
@@ -52,6 +60,24 @@ Table MakeTable() {
       DetectionOperators(),
       LossOperators(),
       TextOperators(),
+
+      // Operators that the standard has left behind.
+      EarlyOpsetOperators(),
+      ExperimentalOperators(),
+
+      // Operators of ONNX Runtime.
+      FusedLayerOperators(),
+      FusedNormalizationOperators(),
+      FusedAttentionOperators(),
+      GroupQueryOperators(),
+      QuantizedProductOperators(),
+      QLinearOperators(),
+
+      // Operators of ai.onnx.ml.
+      TreeOperators(),
+      LinearModelOperators(),
+      FeatureOperators(),
+      EncoderOperators(),
   };
   Table table;
   for (OperatorFamily family : families) {
@@ -86,6 +112,7 @@ std::optional<double> FlopsOf(const Node& node) {
   const Operator* entry = FindOperator(node);
   if (!entry) return std::nullopt;
   if (entry->flops) return entry->flops(Op(node));
+  if (entry->expand) return GraphFlops(ExpandedNode(node).model().graph());
   if (entry->traits & (kMovement | kView)) return 0;
   int64_t largest = 0;
   for (const std::vector<Value*>* values : {&node.inputs, &node.outputs}) {
@@ -102,10 +129,10 @@ std::optional<double> FlopsOf(const Node& node) {
 }  // namespace
 
 const Operator* FindOperator(std::string_view name, int opset, std::string_view domain) {
-  if (domain.empty() && (opset < kFirstOpset || opset > kLastOpset)) return nullptr;
+  if (domain.empty() && opset > kLastOpset) return nullptr;
   for (auto [row, end] = Operators().equal_range(name); row != end; ++row) {
     const Operator* entry = row->second;
-    if (entry->domain == domain && entry->first_version <= opset && opset <= entry->last_version)
+    if (entry->domain == domain && FirstVersionOf(*entry) <= opset && opset <= entry->last_version)
       return entry;
   }
   return nullptr;

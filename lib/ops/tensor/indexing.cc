@@ -185,7 +185,7 @@ void EvaluateTensorScatter(Evaluation& op) {
 }
 
 constexpr Operator kIndexingOperators[] = {
-    {"Gather", kMovement, InferGather, EvaluateGather},
+    {"Gather", kMovement | kTakesStrings, InferGather, EvaluateGather},
     {"GatherElements", kMovement, InferGatherElements, EvaluateGatherElements},
     {"GatherND", kMovement, InferGatherND, EvaluateGatherND},
     {"Scatter", kMovement, InferLikeInput, EvaluateScatterElements},

@@ -221,7 +221,7 @@ void EvaluateReverseSequence(Evaluation& op) {
 
 constexpr Operator kMovementOperators[] = {
     {"Transpose", kMovement, InferTranspose, EvaluateTranspose},
-    {"Concat", kMovement, InferConcat, EvaluateConcat},
+    {"Concat", kTakesStrings | kMovement, InferConcat, EvaluateConcat},
     {"Split", kMovement, InferSplit, EvaluateSplit},
     {"Slice", kMovement, InferSlice, EvaluateSlice},
     {"Tile", kMovement, InferTile, EvaluateTile},

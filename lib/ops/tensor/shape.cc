@@ -165,7 +165,7 @@ void InferExpand(Inference& op) {
 void EvaluateExpand(Evaluation& op) { op.Set(0, BroadcastTo(op.input(0), op.InferredDims())); }
 
 constexpr Operator kShapeOperators[] = {
-    {"Shape", 0, InferShape, EvaluateShape, NoFlops},
+    {"Shape", kTakesStrings, InferShape, EvaluateShape, NoFlops},
     {"Size", 0, InferSize, EvaluateSize, NoFlops},
     {"Reshape", kView | kMovement, InferReshape, EvaluateView},
     {"Flatten", kView | kMovement, InferFlatten, EvaluateView},

@@ -1,6 +1,8 @@
 // Raises a model's opset. Most operators only gained types, or turned an attribute into an input, which the
 // Builder takes care of. Those that changed their meaning are here.
 #include "passes/convert/opset.h"
+#include "ops/expansion/expand.h"
+#include "ops/schema/definition.h"
 #include "passes/pipeline/entry_points.h"
 
 #include <algorithm>
@@ -23,8 +25,8 @@ namespace {
 // Operators that ONNX Runtime has in the default domain, outside the standard, up to this opset.
 constexpr int kLastExperimentalOpset = 9;
 constexpr std::string_view kExperimentalOperators[] = {
-    "Affine", "Crop",      "DynamicSlice", "GRUUnit", "GivenTensorFill", "ImageScaler", "ParametricSoftplus",
-    "Scale",  "ScaledTanh"};
+    "Affine",      "ConstantFill",       "Crop",  "DynamicSlice", "GRUUnit", "GivenTensorFill",
+    "ImageScaler", "ParametricSoftplus", "Scale", "ScaledTanh"};
 
 // The last opset at which ONNX Runtime (1.26 to 1.32) runs a standard operator.
 int LastRunnableOpset(const Node& node) {
@@ -218,6 +220,29 @@ void RaiseNode(Model& model, Node& node) {
        refusal.reason);
 }
 
+// Writes the nodes of the early opsets, and experimental ones that the model's new opset has dropped, in
+// operators of opset 7 or the first after it that has them.
+void ExpandOutdatedNodes(Model& model) {
+  const int opset = model.OpsetOf();
+  Editor editor(model);
+  for (Node* node : AllNodes(model.graph())) {
+    if (!node->alive || !node->domain.empty() || !RunsByExpansion(*node)) continue;
+    const bool has_ended =
+        opset > kLastExperimentalOpset && std::ranges::count(kExperimentalOperators, node->op) > 0;
+    if (!has_ended && FindOperator(node->op, opset) == FindOperator(*node)) {
+      node->opset = opset;
+      continue;
+    }
+    try {
+      ReplaceByExpansion(editor, *node);
+    } catch (const Error& error) {
+      if (error.kind() == ErrorKind::kInternal) throw;
+      FailToRaise(*node, opset, {error.what()});
+    }
+    editor.Commit();
+  }
+}
+
 }  // namespace
 
 void ReplaceRemovedOperators(Model& model) {
@@ -254,8 +279,6 @@ void RaiseOpset(Model& model, int opset) {
   if (opset < old) Fail(ErrorKind::kUsage, "the model has opset ", old, ", and --opset only raises it");
   if (opset < kFirstOpset || opset > kLastOpset)
     Fail(ErrorKind::kUsage, "--opset takes ", kFirstOpset, " to ", kLastOpset);
-  if (old != 0 && old < kFirstOpset)
-    Fail(ErrorKind::kUnsupported, "opset ", old, " is too old to be raised; the oldest is ", kFirstOpset);
 
   // A function would keep the old opset, which a model may not mix with the new.
   Rewriter rewriter(model);
@@ -273,6 +296,7 @@ void RaiseOpset(Model& model, int opset) {
     if (entry.domain.empty() || entry.domain == "ai.onnx") entry.version = opset;
   }
   model.ir_version = std::max(model.ir_version, IrVersionFor(opset));
+  ExpandOutdatedNodes(model);
   for (Node* node : AllNodes(model.graph())) {
     if (!node->alive || !node->domain.empty()) continue;
     try {

@@ -44,9 +44,9 @@ struct Operand {
   }
 };
 
-class Expansion {
+class EinsumExpansion {
  public:
-  Expansion(Builder& builder, const Node& einsum) : builder_(builder), einsum_(einsum) {}
+  EinsumExpansion(Builder& builder, const Node& einsum) : builder_(builder), einsum_(einsum) {}
 
   Value* Lower(std::vector<Operand> operands, const Labels& output) {
     for (size_t i = 0; i < operands.size(); ++i)
@@ -165,7 +165,7 @@ void EinsumPass(const PassContext& context) {
     std::vector<Operand> operands;
     for (size_t i = 0; i < ranks.size(); ++i) operands.push_back({node.inputs[i], labels.inputs[i]});
     ReplaceResult(context, node, [&](Builder& builder) {
-      Expansion expansion(builder, node);
+      EinsumExpansion expansion(builder, node);
       Value* result = expansion.Lower(operands, labels.output);
       // The executor's own copy is never written, and there a Transpose costs nothing.
       // Attention takes in the Transposes too.
