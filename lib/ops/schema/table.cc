@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "graph/traversal.h"
+#include "ops/blocked/family.h"
 #include "ops/expansion/expand.h"
 #include "ops/flow/bodies.h"
 #include "ops/schema/families.h"
@@ -55,6 +56,7 @@ Table MakeTable() {
       ControlFlowOperators(),
       SequenceOperators(),
       QuantizationOperators(),
+      BlockedOperators(),
       SignalOperators(),
       SamplingOperators(),
       DetectionOperators(),
