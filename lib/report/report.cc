@@ -48,7 +48,8 @@ ReferenceSteps ReferenceStepsAmong(const std::vector<KernelProfile>& steps) {
 }
 
 MachinePeaks MeasurePeaks(kernels::Target target) {
-  return {kernels::MeasurePeakGflops(target), kernels::MeasureBandwidth(target)};
+  return {kernels::MeasurePeakGflops(target), kernels::MeasureBandwidth(target),
+          kernels::MeasurePeakIntegerGops(target)};
 }
 
 Measurement MeasurementOf(const Speedup& speedup, int rounds) {

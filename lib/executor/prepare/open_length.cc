@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "executor/prepare/quantization/quantizers.h"
 #include "executor/prepare/stored_weights.h"
 #include "graph/traversal.h"
 
@@ -145,6 +146,10 @@ Partition PartitionByLength(const Model& model) {
   for (int i = 0; i < std::ssize(nodes); ++i) {
     positions[nodes[i]->id] = i;
     by_phase[phases[nodes[i]->id]].push_back(nodes[i]);
+  }
+
+  for (auto& [phase, members] : by_phase) {
+    if (!IsRegion(phase)) DeferDequantizers(members);
   }
 
   Partition partition;
