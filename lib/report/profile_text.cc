@@ -83,10 +83,11 @@ std::string ProfileText(const Report& report, int step_count) {
   const Compilation& plan = report.compilation;
   return StrCat(SlowestText(report.kernels, step_count, "Step", peaks, threads),
                 SlowestText(TotalsByKernel(report.kernels), step_count, ">Steps", peaks, threads),
-                ReferenceStepsText(report.kernels, step_count), times.Text(), inputs, "Plan: ", CountText(plan.steps), " steps for ",
-                CountText(plan.original_nodes), " nodes, ", BytesText(plan.memory_bytes), ", built in ",
-                MillisecondsText(plan.time_ms), "\nPeak of one core: ", FixedText(peaks.gflops, 0),
-                " GFLOP/s, ", FixedText(peaks.integer_gops, 0), " GOP/s on 8-bit integers, and ",
+                ReferenceStepsText(report.kernels, step_count), times.Text(), inputs,
+                "Plan: ", CountText(plan.steps), " steps for ", CountText(plan.original_nodes), " nodes, ",
+                BytesText(plan.memory_bytes), ", built in ", MillisecondsText(plan.time_ms),
+                "\nPeak of one core: ", FixedText(peaks.gflops, 0), " GFLOP/s, ",
+                FixedText(peaks.integer_gops, 0), " GOP/s on 8-bit integers, and ",
                 FixedText(peaks.gigabytes_per_second, 0), " GB/s from memory\n");
 }
 
