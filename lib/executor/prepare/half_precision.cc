@@ -35,14 +35,13 @@ Value* CastTo(Builder& builder, Value* value, ElementType type) {
 // behind it. A later node takes its operand from before such a Cast, and the Casts that nothing reads go.
 class HalfWidener {
  public:
-  HalfWidener(Model& model, HalfResults results) : model_(model), rewriter_(model), results_(results) {}
+  explicit HalfWidener(Model& model) : model_(model), rewriter_(model) {}
 
   bool Run(const std::vector<Node*>& nodes) {
     // The guard reads the graph as it was given.
     RoundingGuard guard(model_);
     std::vector<bool> rounds;
-    for (const Node* node : nodes)
-      rounds.push_back(results_ == HalfResults::kRounded || MustRound(*node, guard));
+    for (const Node* node : nodes) rounds.push_back(MustRound(*node, guard));
     for (size_t i = 0; i < nodes.size(); ++i) {
       if (nodes[i]->alive && IsWidenable(*nodes[i])) Visit(*nodes[i], rounds[i]);
     }
@@ -72,8 +71,6 @@ class HalfWidener {
       return false;
     }
     if (IsCast(node)) return true;
-    // Its division is rounded to half, which decides the ties.
-    if (node.Is("QuantizeLinear") && results_ == HalfResults::kRounded) return false;
     const auto is_known = [](const Value* input) { return !input || input->is_constant(); };
     if (std::ranges::none_of(node.inputs, HoldsHalves) || std::ranges::all_of(node.inputs, is_known))
       return false;
@@ -89,7 +86,7 @@ class HalfWidener {
   }
 
   void Visit(Node& node, bool rounds) {
-    if (IsCast(node) && !UnroundedFormOf(node.input(0)) && !StartsFromExactFloats(node)) {
+    if (IsCast(node) && !UnroundedFormOf(node.input(0)) && !NarrowsIntegers(node)) {
       const bool narrows = node.input(0)->type.element == ElementType::kFloat32 && HoldsHalves(node.output());
       if (narrows && !rounds) unrounded_[node.output()->id] = node.input(0);
       return;
@@ -108,9 +105,9 @@ class HalfWidener {
   }
 
   // A mask or a count that is cast to half precision.
-  bool StartsFromExactFloats(const Node& cast) const {
+  static bool NarrowsIntegers(const Node& cast) {
     const ElementType from = cast.input(0)->type.element;
-    return results_ == HalfResults::kWide && HoldsHalves(cast.output()) && !cast.input(0)->is_constant() &&
+    return HoldsHalves(cast.output()) && !cast.input(0)->is_constant() &&
            (IsInteger(from) || from == ElementType::kBool);
   }
 
@@ -134,18 +131,17 @@ class HalfWidener {
 
   Model& model_;
   Rewriter rewriter_;
-  HalfResults results_;
   // By the id of a half value: the float32 value that it is rounded from, and that which it is cast to.
   std::unordered_map<int, Value*> unrounded_, casts_;
 };
 
 }  // namespace
 
-bool WidenHalves(Model& model, HalfResults results) {
+bool WidenHalves(Model& model) {
   if (std::ranges::none_of(model.graph().node_pool, TouchesHalves)) return false;
   std::vector<Node*> nodes = SortedNodes(model.graph());
   std::erase_if(nodes, [](const Node* node) { return !TouchesHalves(node); });
-  return HalfWidener(model, results).Run(nodes);
+  return HalfWidener(model).Run(nodes);
 }
 
 }  // namespace graphweld

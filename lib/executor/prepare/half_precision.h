@@ -9,13 +9,11 @@ inline bool IsHalf(ElementType type) {
   return type == ElementType::kFloat16 || type == ElementType::kBfloat16;
 }
 
-enum class HalfResults {
-  kRounded,  // Each result is rounded to its declared type, as in the reference evaluation.
-  kWide,     // Results stay float32, unless they leave the graph or their last bit decides something.
-};
-
-// Rewrites the main graph's nodes of float16 and bfloat16 to compute in float32, between Casts. Tables,
-// caches and other tensors that are only moved stay half. Returns whether anything changed.
-bool WidenHalves(Model& model, HalfResults results);
+// Rewrites the main graph's nodes of float16 and bfloat16 to compute in float32, and returns whether anything
+// changed. Tables, caches and other tensors that are only moved stay half.
+//
+// A result is rounded to its declared type only where it leaves the graph or its last bit decides something.
+// Models count on that from a CPU runtime: the squares in a converted decoder's norms overflow float16.
+bool WidenHalves(Model& model);
 
 }  // namespace graphweld

@@ -132,9 +132,9 @@ class Folder {
 // their norms and softmaxes, more composites may then be recognised.
 void RunPasses(Model& model, int level) {
   if (level > 0) RunPipeline(model, DefaultPipeline(level));
-  if (!WidenHalves(model, level < 2 ? HalfResults::kRounded : HalfResults::kWide)) return;
+  if (!WidenHalves(model)) return;
   Folder(model).Run();
-  if (level >= 2) RunPipeline(model, DefaultPipeline(level));
+  if (level > 0) RunPipeline(model, DefaultPipeline(level));
 }
 
 }  // namespace

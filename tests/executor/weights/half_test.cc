@@ -52,11 +52,14 @@ TEST_CASE("Winograd's tiles that meet an infinity are recomputed from the half f
       {INFINITY});
 }
 
-TEST_CASE("half results are rounded up to level 1, and from then on only where that decides something") {
+TEST_CASE("a half result inside the graph is rounded only where that decides something") {
   using enum ElementType;
   const char* const sum = "(float16[1] x) => (y) { a = Mul(x, x) b = Add(a, x) y = Sub(b, a) }";
-  for (const int level : {0, 1}) CHECK(ResultFor(sum, kFloat16, 101, level) == 104);
-  CHECK(ResultFor(sum, kFloat16, 101, 2) == 101);
+  const char* const overflowing = "(float16[1] x) => (y) { a = Mul(x, x) y = Sqrt(a) }";
+  for (const int level : {0, 1, 2}) {
+    CHECK(ResultFor(sum, kFloat16, 101, level) == 101);
+    CHECK(ResultFor(overflowing, kFloat16, 3000, level) == 3000);
+  }
   CHECK(ResultFor("(float[1] x) => (y) { h = Cast<to=10>(x) y = Cast<to=1>(h) }", kFloat32, 2049, 2) == 2048);
   CHECK(ResultFor("(float[1] x) => (y) { h = Cast<to=10>(x) n = Abs(h) y = Floor(n) }", kFloat32, 2.9999,
                   2) == 3);
@@ -68,6 +71,26 @@ TEST_CASE("Casts from and to half precision give the bits of the reference") {
                  R"((float[5,33] x, int64[7] i, bfloat16[3,70] b, float16[9] h) => (s, t, u, v) {
       s = Cast<to=10>(x) t = Cast<to=16>(i) u = Cast<to=10>(b) v = Cast<to=6>(h) })",
                  0);
+}
+
+TEST_CASE("the weights of a vocabulary are packed a strip at a time, whichever way they lie") {
+  for (const char* graph :
+       {"(float[2,3] x, float16[3,16500] w, float[16500] w2) => (y) { f = Cast<to=1>(w) y = Gemm(x, f, w2) }",
+        "(float[2,3] x, float[16500,3] w) => (y) { p = Gemm<transB=1>(x, w) y = Relu(p) }"}) {
+    const Model model = ModelOf(graph);
+    CHECK(CheckPlans(model, SampleInputs(model)).find(' ') == std::string::npos);
+  }
+}
+
+TEST_CASE("float weights that are all halves are held so for one row") {
+  Model model = ModelOf("(float[1,256] x, float[256,256] w) => (y) { y = MatMul(x, w) }");
+  Tensor& weights = model.Constants().front()->constant;
+  weights = Tensor::FromDoubles(
+      ElementType::kFloat32, weights.dims(),
+      Tensor::FromDoubles(ElementType::kBfloat16, weights.dims(), weights.ToDoubles()).ToDoubles());
+  CHECK(CheckPlans(model, SampleInputs(model)) == "linear.as_bfloat16");
+  weights.SetDouble(weights.size() - 1, 0.1);
+  CHECK(CheckPlans(model, SampleInputs(model)) == "linear");
 }
 
 TEST_CASE("a half cache grows in place") {

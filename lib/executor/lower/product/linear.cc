@@ -1,6 +1,8 @@
 // MatMul, Gemm and MatMulNBits with constant weights.
+#include <algorithm>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "executor/lower/activations.h"
 #include "executor/lower/layout.h"
@@ -83,17 +85,41 @@ void EmitGatedHalves(Lowering& lowering, const Linear& linear, const Epilogue& e
   });
 }
 
+// The products of all the columns, in order. While a matrix is packed it is in memory twice, and that of a
+// vocabulary can be half of a model. So it is cut into strips, each wide enough to pay for packing A again.
+std::vector<MatrixProduct> ProductsOfStrips(Lowering& lowering, const Linear& linear) {
+  constexpr int64_t kStripColumns = 4096, kFewestStrips = 4;
+  const int64_t columns = linear.shape.columns;
+  if (columns < kFewestStrips * kStripColumns || linear.weights.scales)
+    return {linear.ProductOfColumns(lowering, 0, columns)};
+  const bool is_transposed = linear.layout.depth_stride != columns;
+  std::vector<MatrixProduct> products;
+  for (int64_t first = 0; first < columns; first += kStripColumns) {
+    const int64_t count = std::min(kStripColumns, columns - first);
+    Linear strip = linear;
+    strip.weights = linear.weights.Strip(is_transposed ? 0 : 1, first, count);
+    if (!is_transposed) strip.layout.depth_stride = count;
+    products.push_back(strip.ProductOfColumns(lowering, 0, count));
+  }
+  return products;
+}
+
 void EmitLinear(Lowering& lowering, const Linear& linear, const Epilogue& epilogue) {
-  const MatrixProduct product = linear.ProductOfColumns(lowering, 0, linear.shape.columns);
+  const std::vector<MatrixProduct> products = ProductsOfStrips(lowering, linear);
   epilogue.Absorb(lowering);
   const EpilogueOperands operands(lowering, epilogue);
   const RowsView out = WriteResult(lowering, epilogue);
-  lowering.Emit(product.StepName("linear") + epilogue.Suffix(), [=, left = linear.left](ThreadPool& pool) {
-    product.Run(pool, {.a = left.view.data(),
-                       .a_stride = left.stride,
-                       .c = out.view.data(),
-                       .c_stride = out.stride,
-                       .epilogue = operands.From()});
+  const std::string name = products.front().StepName("linear") + epilogue.Suffix();
+  lowering.Emit(name, [=, left = linear.left](ThreadPool& pool) {
+    int64_t column = 0;
+    for (const MatrixProduct& product : products) {
+      product.Run(pool, {.a = left.view.data(),
+                         .a_stride = left.stride,
+                         .c = out.view.data() + column,
+                         .c_stride = out.stride,
+                         .epilogue = operands.From(0, column)});
+      column += product.shape().columns;
+    }
   });
 }
 

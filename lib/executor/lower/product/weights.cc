@@ -20,6 +20,22 @@ Tensor Aligned(const Tensor& stored) {
   return copy;
 }
 
+Tensor CopyOfStrip(const Tensor& matrix, int axis, int64_t first, int64_t count) {
+  Dims dims = matrix.dims();
+  dims[axis] = count;
+  Tensor strip(matrix.type(), dims);
+  const int64_t width = SizeOf(matrix.type()), row_bytes = matrix.dims()[1] * width;
+  const int64_t runs = axis == 0 ? 1 : dims[0], run_bytes = strip.byte_size() / runs;
+  const int64_t offset = first * (axis == 0 ? row_bytes : width);
+  for (int64_t run = 0; run < runs; ++run) {
+    std::ranges::copy(matrix.bytes().subspan(offset + run * row_bytes, run_bytes),
+                      strip.mutable_bytes().begin() + run * run_bytes);
+    // The system maps the neighbouring pages too.
+    if (axis == 1) matrix.ReleasePages(matrix.bytes().subspan(run * row_bytes, row_bytes));
+  }
+  return strip;
+}
+
 }  // namespace
 
 Weights Weights::Of(const Value& value) {
@@ -36,7 +52,17 @@ Weights Weights::Rearranged(const std::string& name, std::function<Tensor(const 
   return result;
 }
 
-Tensor Weights::Arranged() const { return arrange ? arrange(Aligned(data)) : Aligned(data); }
+Weights Weights::Strip(int axis, int64_t first, int64_t count) const {
+  Weights strip = Rearranged(StrCat("strip ", axis, ":", first, "+", count),
+                             [=](const Tensor& matrix) { return CopyOfStrip(matrix, axis, first, count); });
+  strip.arranges_unaligned = !arrange;
+  return strip;
+}
+
+Tensor Weights::Arranged() const {
+  const Tensor stored = arranges_unaligned ? data : Aligned(data);
+  return arrange ? arrange(stored) : stored;
+}
 
 const std::byte* Weights::Pack(Lowering& lowering, const std::string& layout, int64_t bytes,
                                const std::function<void(const Tensor&, std::byte*)>& pack) const {

@@ -18,6 +18,9 @@ struct Weights {
   // These weights with their elements moved about by `step`, which runs only if they have to be packed.
   // `name` tells this rearrangement from any other of the same data.
   Weights Rearranged(const std::string& name, std::function<Tensor(const Tensor&)> step) const;
+  // The positions [first, first + count) along one axis of a matrix without scales. Packing them reads no
+  // more of the file.
+  Weights Strip(int axis, int64_t first, int64_t count) const;
   // The data after its rearrangements, aligned for its type.
   Tensor Arranged() const;
 
@@ -35,6 +38,7 @@ struct Weights {
 
   std::string arrangement;
   std::function<Tensor(const Tensor&)> arrange;
+  bool arranges_unaligned = false;  // `arrange` takes the data wherever it lies.
 };
 
 }  // namespace graphweld

@@ -52,54 +52,75 @@ int64_t PackedRowsBytes(int64_t rows, int64_t depth) {
   return rows * CeilDiv(depth, 32) * (32 + 2 * kRowGroupHeader);
 }
 
-// The scale takes the largest magnitude to 127. It is NaN for a group that is not finite.
+// Compared as integers, a NaN is the largest.
 template <int kSize>
-HWY_INLINE void QuantizeGroup(const float* x, bool corrects, int zero_point, RowGroup* group) {
-  constexpr hn::CappedTag<float, 8> d;
-  constexpr hn::RebindToSigned<decltype(d)> ints;
-  constexpr hn::Repartition<int16_t, decltype(d)> shorts;
-  constexpr hn::Rebind<int8_t, decltype(shorts)> bytes;
-  constexpr int kStep = hn::MaxLanes(d);
-  constexpr float kLeast = 0x1p-120f;  // 127 over anything smaller may overflow.
-  constexpr float kRounder = 0x1.8p23f;
-
-  // Compared as integers, a NaN is the largest.
-  auto largest = hn::Zero(ints);
+HWY_INLINE float LargestMagnitude(const float* x) {
+  const auto magnitudes = [&](int i)
+                              HWY_ATTR { return hn::BitCast(kInts, hn::Abs(hn::LoadU(kFloats, x + i))); };
+  auto largest = magnitudes(0);
   HWY_UNROLL(8)
-  for (int i = 0; i < kSize; i += kStep)
-    largest = hn::Max(largest, hn::BitCast(ints, hn::Abs(hn::LoadU(d, x + i))));
-  const auto top = hn::BitCast(d, hn::MaxOfLanes(ints, largest));
-  const auto factor = hn::IfThenElseZero(hn::Ge(top, hn::Set(d, kLeast)), hn::Div(hn::Set(d, 127), top));
-  const auto round = [&](int i) HWY_ATTR {
-    const auto shifted = hn::Add(hn::Mul(hn::LoadU(d, x + i), factor), hn::Set(d, kRounder));
-    return hn::Sub(hn::BitCast(ints, shifted), hn::BitCast(ints, hn::Set(d, kRounder)));
-  };
-  auto sums = hn::Zero(ints);
-  HWY_UNROLL(4)
-  for (int i = 0; i < kSize; i += 2 * kStep) {
-    const auto first = round(i), second = round(i + kStep);
-    sums = hn::Add(sums, hn::Add(first, second));
-    hn::StoreU(hn::DemoteTo(bytes, hn::OrderedDemote2To(shorts, first, second)), bytes, group->codes + i);
+  for (int i = kLanes; i < kSize; i += kLanes) largest = hn::Max(largest, magnitudes(i));
+  return hn::GetLane(hn::BitCast(kFloats, hn::MaxOfLanes(kInts, largest)));
+}
+
+// Writes the codes of x * factor, and their correction.
+template <int kSize>
+HWY_INLINE void QuantizeGroup(const float* x, float factor, bool corrects, int zero_point, RowGroup* group) {
+  constexpr hn::Rebind<int8_t, FloatTag> bytes;
+  const Floats rounder = hn::Set(kFloats, 0x1.8p23f), factors = hn::Set(kFloats, factor);
+  auto sums = hn::Zero(kInts);
+  HWY_UNROLL(8)
+  for (int i = 0; i < kSize; i += kLanes) {
+    const Floats shifted = hn::Add(hn::Mul(hn::LoadU(kFloats, x + i), factors), rounder);
+    const auto codes = hn::Sub(hn::BitCast(kInts, shifted), hn::BitCast(kInts, rounder));
+    sums = hn::Add(sums, codes);
+    hn::StoreU(hn::DemoteTo(bytes, codes), bytes, group->codes + i);
   }
-  const auto both = static_cast<uint32_t>(hn::GetLane(
-      hn::SumOfLanes(ints, hn::Mul(sums, hn::Dup128VecFromValues(ints, 1, 1, 1 << 16, 1 << 16)))));
-  const int multiple = corrects ? -zero_point : -1;
+  if (kHasDotProduct && corrects) {
+    group->correction = static_cast<uint32_t>(hn::ReduceSum(kInts, sums)) * -zero_point;
+    return;
+  }
+  // The first two codes of each quad are added in the lower half of a lane, and the others in the upper.
+  const auto halves = hn::Mul(sums, hn::Dup128VecFromValues(kInts, 1, 1, 1 << 16, 1 << 16));
+  const auto both = static_cast<uint32_t>(hn::ReduceSum(kInts, halves));
   const int low = static_cast<int16_t>(both), high = static_cast<int16_t>((both - low) >> 16);
-  group->correction = corrects && kHasDotProduct ? multiple * (low + high)
-                                                 : (static_cast<uint32_t>(multiple * low) & 0xffff) |
-                                                       static_cast<uint32_t>(multiple * high) << 16;
-  group->scale = hn::GetLane(hn::Add(hn::Mul(top, hn::Set(d, 1.0f / 127)), hn::Sub(top, top)));
+  const int multiple = corrects ? -zero_point : -1;
+  group->correction =
+      (static_cast<uint32_t>(multiple * low) & 0xffff) | static_cast<uint32_t>(multiple * high) << 16;
+}
+
+// A group's scale takes its largest magnitude to 127, and is NaN if that is not finite. Each stage goes over
+// several groups, since one group's reductions and division are a single long chain.
+template <int kSize>
+void QuantizeGroups(const float* x, int64_t groups, bool corrects, int zero_point, std::byte* to) {
+  constexpr int64_t kTogether = 16;
+  constexpr float kLeast = 0x1p-120f;  // 127 over anything smaller may overflow.
+  for (; groups > 0; groups -= kTogether) {
+    const int64_t count = std::min(groups, kTogether);
+    HWY_ALIGN float scales[kTogether] = {}, factors[kTogether];
+    for (int64_t i = 0; i < count; ++i) scales[i] = LargestMagnitude<kSize>(x + i * kSize);
+    for (int64_t i = 0; i < count; i += kLanes) {
+      const Floats top = hn::LoadU(kFloats, scales + i), most = hn::Set(kFloats, 127);
+      hn::StoreU(hn::IfThenElseZero(hn::Ge(top, hn::Set(kFloats, kLeast)), hn::Div(most, top)), kFloats,
+                 factors + i);
+      hn::StoreU(hn::Add(hn::Div(top, most), hn::Sub(top, top)), kFloats, scales + i);
+    }
+    for (int64_t i = 0; i < count; ++i, x += kSize, to += kRowGroupHeader + kSize) {
+      auto* const group = reinterpret_cast<RowGroup*>(to);
+      group->scale = scales[i];
+      QuantizeGroup<kSize>(x, factors[i], corrects, zero_point, group);
+    }
+  }
 }
 
 template <int kSize>
 void QuantizeRow(const float* x, int64_t depth, bool corrects, int zero_point, std::byte* to) {
-  int64_t k = 0;
-  for (; k + kSize <= depth; k += kSize, to += kRowGroupHeader + kSize)
-    QuantizeGroup<kSize>(x + k, corrects, zero_point, reinterpret_cast<RowGroup*>(to));
-  if (k == depth) return;
+  const int64_t whole = depth / kSize;
+  QuantizeGroups<kSize>(x, whole, corrects, zero_point, to);
+  if (depth % kSize == 0) return;
   float last[kSize] = {};
-  std::copy(x + k, x + depth, last);
-  QuantizeGroup<kSize>(last, corrects, zero_point, reinterpret_cast<RowGroup*>(to));
+  std::copy(x + whole * kSize, x + depth, last);
+  QuantizeGroups<kSize>(last, 1, corrects, zero_point, to + whole * (kRowGroupHeader + kSize));
 }
 
 template <int kPlanes>
@@ -204,13 +225,14 @@ HWY_INLINE Floats Total(const Sum (&planes)[kPlanes]) {
   }
 }
 
-// Adds the products of one group to `sums`. `a` is that group of the first row.
-template <bool kWholeBytes, class Group, int kRows>
-HWY_INLINE void AddGroup(const Group& weights, const std::byte* a, int64_t a_stride, bool is_long,
-                         bool corrected, Floats (&sums)[kRows][kPanelVectors]) {
-  constexpr int kPlanes = Group::kPlanes, kVectors = kPanelVectors * kPlanes;
+// Adds the products of one group to `sums`, which are those of the panel's vectors from `first` on. `a` is
+// that group of the first row.
+template <bool kWholeBytes, class Group, int kRows, int kColumnVectors>
+HWY_INLINE void AddGroup(const Group& weights, int first, const std::byte* a, int64_t a_stride, bool is_long,
+                         bool corrected, Floats (&sums)[kRows][kColumnVectors]) {
+  constexpr int kPlanes = Group::kPlanes, kVectors = kColumnVectors * kPlanes;
   const auto row = [&](int r) { return reinterpret_cast<const RowGroup*>(a + r * a_stride); };
-  Partial partials[kRows][kPanelVectors][kPlanes];
+  Partial partials[kRows][kColumnVectors][kPlanes];
   const auto partial = [&](int r, int i) -> Partial& { return partials[r][i / kPlanes][i % kPlanes]; };
   if (corrected) {
     Unrolled<kRows * kVectors>([&](int i) GRAPHWELD_INLINE_LAMBDA {
@@ -221,14 +243,15 @@ HWY_INLINE void AddGroup(const Group& weights, const std::byte* a, int64_t a_str
     Unrolled<kRows>([&](int r) GRAPHWELD_INLINE_LAMBDA {
       const Shorts minus_sums = hn::BitCast(kShorts, BroadcastWord(&row(r)->correction));
       Unrolled<kVectors>([&](int i) GRAPHWELD_INLINE_LAMBDA {
-        partial(r, i) = Correction<Partial>(weights.Zeros(i % kPlanes, i / kPlanes), minus_sums);
+        partial(r, i) = Correction<Partial>(weights.Zeros(i % kPlanes, first + i / kPlanes), minus_sums);
       });
     });
   }
   const auto add_quad = [&](int quad) GRAPHWELD_INLINE_LAMBDA {
     Bytes codes[kVectors];
-    Unrolled<kVectors>(
-        [&](int i) GRAPHWELD_INLINE_LAMBDA { codes[i] = weights.Codes(quad, i % kPlanes, i / kPlanes); });
+    Unrolled<kVectors>([&](int i) GRAPHWELD_INLINE_LAMBDA {
+      codes[i] = weights.Codes(quad, i % kPlanes, first + i / kPlanes);
+    });
     Unrolled<kRows>([&](int r) GRAPHWELD_INLINE_LAMBDA {
       const Words left = BroadcastWord(row(r)->codes + 4 * quad);
       Unrolled<kVectors>([&](int i) GRAPHWELD_INLINE_LAMBDA {
@@ -240,8 +263,8 @@ HWY_INLINE void AddGroup(const Group& weights, const std::byte* a, int64_t a_str
   if (HWY_LIKELY(is_long)) Unrolled<4>([&](int quad) GRAPHWELD_INLINE_LAMBDA { add_quad(4 + quad); });
   Unrolled<kRows>([&](int r) GRAPHWELD_INLINE_LAMBDA {
     const Floats scale = Broadcast(row(r)->scale);
-    Unrolled<kPanelVectors>([&](int v) GRAPHWELD_INLINE_LAMBDA {
-      sums[r][v] = hn::MulAdd(Total(partials[r][v]), hn::Mul(scale, weights.Scales(v)), sums[r][v]);
+    Unrolled<kColumnVectors>([&](int v) GRAPHWELD_INLINE_LAMBDA {
+      sums[r][v] = hn::MulAdd(Total(partials[r][v]), hn::Mul(scale, weights.Scales(first + v)), sums[r][v]);
     });
   });
 }
@@ -253,20 +276,28 @@ struct IntegerSlab {
   UnpackedGroup<kPlanes> groups[kGroups];
 };
 
+// A tile has an integer and a float sum for each element, so it is two vectors wide. With 16 registers, the
+// float sums stay in memory.
+constexpr int kTileVectors = 2;
+constexpr bool kHas32Registers = kPanelVectors > kTileVectors;
+
 template <bool kWholeBytes, int kPlanes, int kRows>
-void MultiplyIntegerTile(const BlockedTile& tile, const IntegerSlab<kPlanes>& slab) {
-  Floats sums[kRows][kPanelVectors];
-  StartSums(tile, sums);
-  const int64_t size = tile.layout->group_size, a_stride = tile.a_stride;
-  const bool corrected = CorrectsInRows(*tile.layout, kPlanes);
-  const std::byte* a = tile.a;
-  const UnpackedGroup<kPlanes>* group = slab.groups;
-  for (int64_t left = tile.depth; left > 0; left -= size, a += kRowGroupHeader + size) {
-    // The integer sums need the registers, so the float ones stay in memory.
-    asm volatile("" : : "r"(sums) : "memory");
-    AddGroup<kWholeBytes>(*group++, a, a_stride, size == 32, corrected, sums);
+void MultiplyIntegerTile(const BlockedTile& panel, const IntegerSlab<kPlanes>& slab) {
+  const int64_t size = panel.layout->group_size, a_stride = panel.a_stride;
+  const bool corrected = CorrectsInRows(*panel.layout, kPlanes);
+  HWY_UNROLL(1)
+  for (int first = 0; first * kLanes < panel.columns; first += kTileVectors) {
+    const BlockedTile tile = panel.FromColumn(first * kLanes);
+    Floats sums[kRows][kTileVectors];
+    StartSums(tile, sums);
+    const std::byte* a = tile.a;
+    const UnpackedGroup<kPlanes>* group = slab.groups;
+    for (int64_t left = tile.depth; left > 0; left -= size, a += kRowGroupHeader + size) {
+      if constexpr (!kHas32Registers) asm volatile("" : : "r"(sums) : "memory");
+      AddGroup<kWholeBytes>(*group++, first, a, a_stride, size == 32, corrected, sums);
+    }
+    StoreSums(tile, sums);
   }
-  StoreSums(tile, sums);
 }
 
 template <int kBits>
@@ -274,8 +305,8 @@ struct IntegerArithmetic {
   static constexpr int kPlanes = PlanesOf(kBits);
   static constexpr bool kWholeBytes = kBits / kPlanes == 8;
   using Slab = IntegerSlab<kPlanes>;
-  // The integer sums, a row of codes, a quad of A and a product fill the registers.
-  static constexpr int kHeight = kPlanes == 2 ? 2 : 5;
+  // The sums, a row of codes, a quad of A and a product fill the registers.
+  static constexpr int kHeight = kHas32Registers ? (kPlanes == 2 ? 4 : 6) : (kPlanes == 2 ? 2 : 5);
   template <int kRows>
   static constexpr auto kTile = MultiplyIntegerTile<kWholeBytes, kPlanes, std::min(kRows, kHeight)>;
   static constexpr void (*kTiles[])(const BlockedTile&, const Slab&) = {kTile<1>, kTile<2>, kTile<3>,
@@ -319,7 +350,7 @@ struct IntegerArithmetic {
     for (int64_t left = tile.depth; left > 0;
          left -= size, a += kRowGroupHeader + size, group.reader.Next()) {
       group.reader.PrefetchAhead();
-      AddGroup<kWholeBytes>(group, a, 0, size == 32, CorrectsInRows(layout, kPlanes), sums);
+      AddGroup<kWholeBytes>(group, 0, a, 0, size == 32, CorrectsInRows(layout, kPlanes), sums);
     }
     StoreSums(tile, sums);
   }

@@ -86,6 +86,11 @@ class PanelReader {
 
 // Some rows of C in one panel, over a range of the depth.
 struct BlockedTile {
+  HWY_INLINE BlockedTile FromColumn(int64_t column) const {
+    return {layout,       a,          a_stride, depth,           start ? start + column : nullptr,
+            start_stride, c + column, c_stride, columns - column};
+  }
+
   const BlockedLayout* layout;
   const std::byte* a;  // At the tile's first row and depth.
   int64_t a_stride;    // In bytes.
@@ -98,16 +103,16 @@ struct BlockedTile {
 };
 
 // Calls visit(sum, row, offset of its column, lanes) for each sum that has a column in the tile.
-template <int kRows, class Visit>
-HWY_INLINE void ForEachUsedSum(const BlockedTile& tile, Floats (&sums)[kRows][kPanelVectors], Visit visit) {
-  if (HWY_LIKELY(tile.columns == kPanelWidth)) return ForEachSum(sums, kLanes, visit);
+template <int kRows, int kVectors, class Visit>
+HWY_INLINE void ForEachUsedSum(const BlockedTile& tile, Floats (&sums)[kRows][kVectors], Visit visit) {
+  if (HWY_LIKELY(tile.columns >= kVectors * kLanes)) return ForEachSum(sums, kLanes, visit);
   ForEachSum(sums, kLanes, [&](Floats& sum, int r, int64_t j, int64_t) HWY_ATTR {
     if (j < tile.columns) visit(sum, r, j, tile.columns - j);
   });
 }
 
-template <int kRows>
-HWY_INLINE void StartSums(const BlockedTile& tile, Floats (&sums)[kRows][kPanelVectors]) {
+template <int kRows, int kVectors>
+HWY_INLINE void StartSums(const BlockedTile& tile, Floats (&sums)[kRows][kVectors]) {
   ForEachSum(sums, kLanes, [](Floats& sum, int, int64_t, int64_t) HWY_ATTR { sum = hn::Zero(kFloats); });
   if (tile.start == nullptr) return;
   ForEachUsedSum(tile, sums, [&](Floats& sum, int r, int64_t j, int64_t lanes) HWY_ATTR {
@@ -115,8 +120,8 @@ HWY_INLINE void StartSums(const BlockedTile& tile, Floats (&sums)[kRows][kPanelV
   });
 }
 
-template <int kRows>
-HWY_INLINE void StoreSums(const BlockedTile& tile, Floats (&sums)[kRows][kPanelVectors]) {
+template <int kRows, int kVectors>
+HWY_INLINE void StoreSums(const BlockedTile& tile, Floats (&sums)[kRows][kVectors]) {
   float* const c = tile.c;
   const int64_t stride = tile.c_stride;
   ForEachUsedSum(tile, sums, [&](Floats& sum, int r, int64_t j, int64_t lanes) HWY_ATTR {
