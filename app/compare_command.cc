@@ -70,7 +70,8 @@ Action Define(Flags& flags) {
   flags.List(
       "--threshold", "METRIC=LIMIT", arguments->limits,
       "Allow growth: 5%, an amount, or off. Metrics: operations, flops, activation_bytes, planned_bytes, "
-      "file_bytes, rollbacks, latency, verification, presence");
+      "file_bytes, rollbacks, latency, output_error, cosine_distance, top_disagreement, verification, "
+      "presence");
   flags.Text("--thresholds", "FILE", arguments->thresholds_file, "The same from a JSON file");
   flags.Switch("--latency", arguments->latency,
                "Count latency too: beyond the noise and 25%, on like hardware");

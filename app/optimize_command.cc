@@ -6,6 +6,7 @@
 #include "commands.h"
 #include "jobs/job_files.h"
 #include "options.h"
+#include "precision_options.h"
 #include "report/summary.h"
 #include "report/terminal.h"
 #include "support/error.h"
@@ -81,6 +82,7 @@ void AddOptimizeFlags(Flags& flags, OptimizeSettings& settings) {
                "Put the weights in a file beside the model");
   AddPipelineFlags(flags, settings.pipeline);
   AddInterfaceFlags(flags, settings.interface);
+  AddPrecisionFlags(flags, settings.precision);
   AddCheckFlags(flags, settings.check);
   flags.Switch("--no-verify", settings.no_verify, "Do not compare the result with the original");
   flags.Custom("--model-check", "", Flag::Arity::kNone, "Compare them (the default)",
@@ -96,6 +98,7 @@ Command OptimizeCommand() {
   return {"optimize", "Optimize a model, verify and time the result, and write it with a report",
           "graphweld model.onnx -o small.onnx\n"
           "graphweld model.onnx -o small.onnx --opset 23 --dim batch=1\n"
+          "graphweld model.onnx -o small.onnx --precision int8 --calibration-data samples/\n"
           "graphweld model.onnx -o small.onnx --input-data samples/ --strict\n"
           "graphweld model.onnx -o small.onnx --no-verify --no-bench",
           Define};

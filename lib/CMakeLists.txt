@@ -37,7 +37,9 @@ graphweld_library(executor graphweld_passes graphweld_kernels)
 
 graphweld_library(verify graphweld_executor)
 
-graphweld_library(report graphweld_verify)
+graphweld_library(precision graphweld_verify graphweld_formats)
+
+graphweld_library(report graphweld_precision)
 set_source_files_properties(report/version.cc PROPERTIES COMPILE_DEFINITIONS GRAPHWELD_VERSION="${PROJECT_VERSION}")
 
 graphweld_library(jobs graphweld_report graphweld_formats ${CMAKE_DL_LIBS})

@@ -127,4 +127,7 @@ SessionStatistics Session::statistics() const {
 
 const PlanOptions& Session::options() const { return runtime_->options; }
 
+Session::Session(const Model& model, const Session& host, SessionLimits limits)
+    : limits_(limits), runtime_(host.runtime_), source_(std::make_shared<PlanBasis>(model.Clone())) {}
+
 }  // namespace graphweld

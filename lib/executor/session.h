@@ -58,6 +58,10 @@ class Session {
   Tensor CacheContents(int input) const;
   std::vector<CacheState> Caches() const;
 
+  // For the many parts of one model: a session with the options, threads and arena of `host`. Such sessions
+  // take turns, and do not Decode.
+  Session(const Model& model, const Session& host, SessionLimits limits);
+
   SessionStatistics statistics() const;
   const PlanOptions& options() const;
 

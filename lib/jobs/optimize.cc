@@ -71,7 +71,8 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   const LoopBudget loop_budget;
   Progress progress(settings.on_progress);
   const auto show = [&](const std::string& activity) { progress.Show(activity); };
-  const Pipeline pipeline = MakePipeline(settings.pipeline);
+  Pipeline pipeline = MakePipeline(settings.pipeline);
+  const PrecisionSettings lowering = CompletePrecision(settings.precision, settings.pipeline.config_file);
   show("loading");
   int64_t stored_bytes = 0;
   Model original =
@@ -88,6 +89,8 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   const std::optional<double> before = Cost(original, report.test_shapes, EstimateSeconds, report.original);
   report.original->file_bytes = stored_bytes;
   if (!pipeline.steps.empty()) NoteDefaults(original, report.notes);
+  const std::optional<PrecisionOptions> precision =
+      PreparePrecision(lowering, original, pipeline, report.notes);
 
   CheckedRewrite rewritten;
   if (settings.no_verify) {
@@ -100,11 +103,16 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   report.verification = std::move(rewritten.verification);
   report.failures = std::move(rewritten.left_out);
   AddRewrites(rewritten.model, rewritten.result, report);
+  std::string refusal = RefusalFor(report, settings.strict);
+  if (precision && refusal.empty()) {
+    refusal = ApplyPrecision(*precision, options, progress, rewritten.model, report);
+    if (refusal.empty()) refusal = RefusalFor(report, settings.strict);
+  }
   const std::optional<double> after =
       Cost(rewritten.model, report.test_shapes, EstimateFusedSeconds, report.optimized);
-  if (before && after > 0) report.estimated_speedup = *before / *after;
+  if (before && after > 0 && !precision) report.estimated_speedup = *before / *after;
 
-  if (const std::string refusal = RefusalFor(report, settings.strict); !refusal.empty()) {
+  if (!refusal.empty()) {
     progress.Clear();
     StageReport(files, settings.report.report_file, ReportJson(report));
     return {std::move(report), StrCat(settings.input, ": ", refusal, "\nNo model was written.")};

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "jobs/precision.h"
 #include "jobs/settings.h"
 #include "report/report.h"
 #include "support/file_transaction.h"
@@ -14,6 +15,7 @@ struct OptimizeSettings {
   std::string input, output;
   PipelineSettings pipeline;
   InterfaceSettings interface;
+  PrecisionSettings precision;
   InputSettings inputs;
   MachineSettings machine;
   CheckSettings check;

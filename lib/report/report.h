@@ -13,6 +13,7 @@
 #include "executor/timing.h"
 #include "kernels/target.h"
 #include "passes/pipeline/pipeline.h"
+#include "precision/precision_report.h"
 #include "report/figures.h"
 #include "verify/inputs.h"
 #include "verify/verdict.h"
@@ -119,6 +120,7 @@ struct Report {
 
   Verification verification;
   std::vector<FailedOptimization> failures;
+  std::optional<PrecisionReport> precision;
 
   std::vector<OpportunityEntry> opportunities;
   std::vector<RefusalEntry> refusals;

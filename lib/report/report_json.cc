@@ -90,6 +90,42 @@ Document VerificationJson(const Verification& verification) {
           {"notes", verification.notes}};
 }
 
+Document PrecisionJson(const PrecisionReport& report) {
+  const PrecisionOptions& options = report.options;
+  const auto skipped = [](const SkippedSample& sample) -> Document {
+    return {{"name", sample.name}, {"cause", sample.cause}};
+  };
+  const auto layer = [](const LayerReport& entry) -> Document {
+    return {{"name", entry.name},
+            {"operator", entry.op},
+            {"weights", entry.weights},
+            {"precision", NameOf(entry.precision)},
+            {"reason", OrNull(entry.reason)},
+            {"error", OrNull(entry.error)},
+            {"bound", OrNull(entry.bound)},
+            {"cost", OrNull(entry.cost)}};
+  };
+  const auto output = [](const OutputError& entry) -> Document {
+    return {{"name", entry.name},
+            {"relative_error", OrNull(entry.relative_error)},
+            {"worst_relative_error", OrNull(entry.worst_relative_error)},
+            {"cosine", OrNull(entry.cosine)},
+            {"top_agreement", OrNull(entry.top_agreement)}};
+  };
+  return {{"requested", NameOf(options.precision)},
+          {"max_error", OrNull(options.max_error)},
+          {"keep_precision", options.kept},
+          {"full_range", options.full_range},
+          {"block_size", options.block_size},
+          {"samples",
+           {{"source", report.generated_samples ? "generated" : "calibration data"},
+            {"fitted", report.fitted_samples},
+            {"held_out", report.held_out_samples},
+            {"skipped", ArrayOf(report.skipped_samples, skipped)}}},
+          {"outputs", ArrayOf(report.outputs, output)},
+          {"layers", ArrayOf(report.layers, layer)}};
+}
+
 void AddFigures(Document& json, const Report& report) {
   const auto add = [&](const char* name, auto field) {
     json[StrCat("original_", name)] = report.original ? field(*report.original) : Document();
@@ -184,6 +220,7 @@ std::string ReportJson(const Report& report) {
   json["failed_optimizations"] = ArrayOf(report.failures, [](const FailedOptimization& failure) -> Document {
     return {{"name", failure.name}, {"nodes", failure.nodes}, {"error", failure.error}};
   });
+  json["precision"] = report.precision ? PrecisionJson(*report.precision) : Document();
   json["notes"] = report.notes;
   json["variants"] = ArrayOf(report.variants, VariantJson);
   AddPasses(json, report);

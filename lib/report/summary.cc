@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include "report/precision_forms.h"
 #include "report/terminal.h"
 #include "support/text.h"
 
@@ -71,6 +72,7 @@ std::string SummaryText(const Report& report) {
     AddRow(table, "Time, fused", median(0), median(2), MillisecondsText);
   }
   std::string text = table.Text() + "\n";
+  if (report.precision) text += PrecisionText(*report.precision);
   if (!report.test_shapes.empty())
     text += StrCat("Shapes:    ", Printable(ShapesText(report.test_shapes)), "\n");
   return text + TimingText(report) + VerificationText(report.verification);

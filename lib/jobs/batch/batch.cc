@@ -22,6 +22,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Of a folder of calibration samples and its subfolders, or of one archive.
+std::string HashOfSamples(const fs::path& path, int depth = 0) {
+  std::error_code error;
+  if (fs::is_regular_file(path, error)) return HashOf(MappedFile::Open(path)->text());
+  if (depth > 1 || (depth > 0 && !fs::is_directory(path, error))) return "";
+  const fs::directory_iterator entries(path, error);
+  Require(!error, path.string(), ": ", error.message());
+  std::string key;
+  for (const fs::path& entry : std::set<fs::path>(begin(entries), end(entries)))
+    key += entry.filename().string() + HashOfSamples(entry, depth + 1);
+  return HashOf(key);
+}
+
 // The rules, the pipeline and the samples. They become inputs of the whole batch.
 std::string HashOfSettingsFiles(const OptimizeSettings& job) {
   std::string key;
@@ -38,7 +51,8 @@ std::string HashOfSettingsFiles(const OptimizeSettings& job) {
         key += path.filename().string() + HashOf(MappedFile::Open(path)->text());
     }
   }
-  return HashOf(key);
+  const std::string samples = CompletePrecision(job.precision, job.pipeline.config_file).calibration_folder;
+  return HashOf(samples.empty() ? key : key + HashOfSamples(samples));
 }
 
 // The program, or under Python the library. The loader keeps no name for a program.

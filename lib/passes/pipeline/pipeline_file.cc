@@ -63,8 +63,10 @@ void ReadOptions(const Json& object, PassOptions& options) {
 
 void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipeline) {
   if (file.Find("version")) file.RequireVersion("version", kFormatVersion);
+  // The main job reads the keys from "precision" on.
   file.AllowOnly(Keys{"$schema", "version", "description", "level", "opset", "freeze_defaults", "rules",
-                      "passes", "skip", "options"});
+                      "passes", "skip", "options", "precision", "calibration_data", "max_error",
+                      "keep_precision", "full_range", "block_size"});
   if (file.Find("level")) {
     int level = 0;
     ReadNumber(file, "level", 0, 3, level);

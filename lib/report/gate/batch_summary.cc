@@ -96,6 +96,8 @@ std::string GatedPart(const std::string& report_json) {
   const Document report = Document::parse(report_json);
   Document part;
   for (const char* field : kGatedFields) part[field] = report.at(field);
+  part["precision"] = report.at("precision");
+  if (part["precision"].is_object()) part["precision"].erase("layers");
   return Dump(part);
 }
 

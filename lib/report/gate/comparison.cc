@@ -18,6 +18,11 @@ std::string FigureText(Metric metric, std::optional<double> value) {
       return FlopsText(value);
     case Metric::kLatency:
       return MillisecondsText(value);
+    case Metric::kOutputError:
+    case Metric::kCosineDistance:
+      return ErrorText(value);
+    case Metric::kTopDisagreement:
+      return PercentText(value);
     default:
       return BytesText(value);
   }
@@ -32,6 +37,7 @@ std::string WhyNotComparable(Metric metric, const ModelResult& base, const Model
   if (shaped && base.shapes != fresh.shapes) return "other test shapes";
   if (planned && base.machine_settings != fresh.machine_settings)
     return "another SIMD target or thread count";
+  if (metric >= Metric::kOutputError && base.samples != fresh.samples) return "other samples";
   if (timed && base.hardware != fresh.hardware) return "other hardware";
   if (timed && !(before->low && after->low)) return "too few runs to tell the noise";
   return "";

@@ -57,6 +57,19 @@ const Json* TimedVariant(const Json& report) {
   return variants->Items().data();
 }
 
+// Each is that of the output where it is worst.
+void ReadOutputErrors(const Json& precision, ModelResult& result) {
+  const auto note = [&](Metric metric, double value) {
+    result[metric] = {std::max(value, result[metric].value_or(Measurement()).value)};
+  };
+  for (const Json& output : precision.At("outputs").Items()) {
+    if (const auto error = Figure(&output, "relative_error")) note(Metric::kOutputError, error->value);
+    if (const auto cosine = Figure(&output, "cosine")) note(Metric::kCosineDistance, 1 - cosine->value);
+    if (const auto share = Figure(&output, "top_agreement")) note(Metric::kTopDisagreement, 1 - share->value);
+  }
+  result.samples = TextOf(Given(Given(&precision, "samples"), "source"));
+}
+
 ModelResult ResultOf(const Json& report) {
   ModelResult result;
   const Json* variant = TimedVariant(report);
@@ -72,6 +85,7 @@ ModelResult ResultOf(const Json& report) {
   result.shapes = TextOf(Given(&report, "test_shapes"));
   result.machine_settings = TextOf(Given(variant, "target")) + TextOf(Given(profile, "threads"));
   result.hardware = TextOf(Given(profile, "hardware"));
+  if (const Json* precision = Given(&report, "precision")) ReadOutputErrors(*precision, result);
   return result;
 }
 

@@ -11,15 +11,26 @@
 namespace graphweld {
 
 // Less is better for each.
-enum class Metric { kOperations, kFlops, kActivationBytes, kPlannedBytes, kFileBytes, kRollbacks, kLatency };
-inline constexpr int kMetricCount = 7;
+enum class Metric {
+  kOperations,
+  kFlops,
+  kActivationBytes,
+  kPlannedBytes,
+  kFileBytes,
+  kRollbacks,
+  kLatency,
+  kOutputError,
+  kCosineDistance,
+  kTopDisagreement
+};
+inline constexpr int kMetricCount = 10;
 
 struct ModelResult {
   std::string error;  // Why the batch has no result for it; empty when it has.
   std::array<std::optional<Measurement>, kMetricCount> figures;
   std::string verification;
   // What figures depend on, as text that is only compared.
-  std::string shapes, machine_settings, hardware;
+  std::string shapes, machine_settings, hardware, samples;
 
   std::optional<Measurement>& operator[](Metric metric) { return figures[static_cast<int>(metric)]; }
 };

@@ -12,18 +12,24 @@ namespace {
 constexpr int kThresholdsVersion = 1;
 // Two runs that are not interleaved differ by this much on a shared machine.
 constexpr double kDefaultLatencyShare = 0.25;
+// Another CPU sums in another order, which tips some weights and activations to the other side.
+constexpr double kDefaultErrorShare = 0.05, kDefaultDisagreement = 0.01;
 
 }  // namespace
 
 std::string_view NameOf(Metric metric) {
   constexpr std::string_view kNames[kMetricCount] = {
-      "operations", "flops", "activation_bytes", "planned_bytes", "file_bytes", "rollbacks", "latency"};
+      "operations", "flops",   "activation_bytes", "planned_bytes",   "file_bytes",
+      "rollbacks",  "latency", "output_error",     "cosine_distance", "top_disagreement"};
   return kNames[static_cast<int>(metric)];
 }
 
 Thresholds::Thresholds() : limits_{{"verification", {}}, {"presence", {}}} {
   for (int i = 0; i < kMetricCount; ++i) limits_.try_emplace(std::string(NameOf(static_cast<Metric>(i))));
   limits_["latency"] = {false, kDefaultLatencyShare};
+  limits_["output_error"].share = kDefaultErrorShare;
+  limits_["cosine_distance"].share = 2 * kDefaultErrorShare;  // It grows with the square of the error.
+  limits_["top_disagreement"].amount = kDefaultDisagreement;
 }
 
 void Thresholds::Set(const std::string& name, const std::string& limit) {

@@ -18,7 +18,7 @@ struct Threshold {
 
 class Thresholds {
  public:
-  // Nothing may grow, and latency does not count.
+  // Nothing may grow but the errors of a lower precision, by a little, and latency does not count.
   Thresholds();
 
   // `limit` is "5%", an amount, or "off"; "verification" and "presence" take only the last.

@@ -5,6 +5,7 @@
 
 #include "report/html/charts.h"
 #include "report/markup.h"
+#include "report/precision_forms.h"
 #include "report/summary.h"
 #include "report/terminal.h"
 #include "report/version.h"
@@ -168,6 +169,30 @@ std::string Variants(const Report& report) {
                  rows);
 }
 
+std::string PrecisionSections(const Report& report) {
+  if (!report.precision) return "";
+  const PrecisionReport& precision = *report.precision;
+  std::vector<BarRow> bars;
+  Rows raised;
+  for (const LayerReport& layer : precision.layers) {
+    const std::string name(NameOf(layer.precision));
+    bars.push_back({layer.name,
+                    {{layer.cost.value_or(0), ErrorText(layer.cost)},
+                     {layer.error.value_or(0), StrCat(ErrorText(layer.error), " in ", name)}}});
+    if (!layer.reason.empty()) raised.push_back({layer.name, name, layer.reason});
+  }
+  return Section("Precision", StrCat(LayerCountsText(precision), ". Samples: ", SamplesText(precision), "."),
+                 TableOf({"Output", "Relative error", "Worst sample", "Cosine", "Same top class"},
+                         OutputErrorRows(precision, kMostRows))) +
+         Section("Error by layer",
+                 StrCat("In the model's order. First, the relative error in the outputs if the layer alone "
+                        "is lowered as ",
+                        NameOf(precision.options.precision),
+                        " would. Then that of its own result, as it is written."),
+                 bars.empty() ? "" : BarChart(bars)) +
+         Section("Layers in a higher precision", "", TableOf({"Layer", "Precision", "Why"}, raised));
+}
+
 std::string Checks(const Report& report) {
   const Verification& verification = report.verification;
   Rows rows;
@@ -200,8 +225,8 @@ std::string HtmlPage(const Report& report, const Model& original) {
       kHead, "<title>", name, "</title>\n<h1>", name, "</h1>\n<p>",
       XmlText(StrCat("Optimized by graphweld ", ProgramVersion(), " in ",
                      MillisecondsText(report.optimization_time_ms), ". ", ShapesText(report.test_shapes))),
-      "</p>\n", Headlines(report), Section("Operators", "Before, then after.", Operators(report)),
-      Section("Passes", "", Passes(report)),
+      "</p>\n", Headlines(report), PrecisionSections(report),
+      Section("Operators", "Before, then after.", Operators(report)), Section("Passes", "", Passes(report)),
       Section("Fusions", "The first of each kind.", Fusions(report, original)),
       Section("Time per kernel", "In the fused plan.", KernelTimes(report)), Roofline(report),
       Section("Variants", speedups, Variants(report)), Section("Checks", "", Checks(report)), "</html>\n");
