@@ -9,6 +9,7 @@
 #include "precision/calibration.h"
 #include "precision/measure/lowered_errors.h"
 #include "precision/tune.h"
+#include "precision/write/residual_sums.h"
 
 namespace graphweld::precision {
 namespace {
@@ -52,12 +53,14 @@ class PrecisionJob {
     errors_.resize(layers().size());
     costs_.resize(layers().size());
     lowered_ = calibration_.Write();
-    if (unmeasured.empty()) {
+    if (Tune("FAST", 0)) {
+    } else if (unmeasured.empty()) {
       Refine();
     } else {
       outcome_.notes.push_back("the error of the lower precision was not measured: " + unmeasured);
       if (options_.max_error) outcome_.refusal = "--max-error cannot be promised: " + unmeasured;
     }
+    SeparateSumsFromNorms(lowered_.model, calibration_.kept());
     CheckStructure(lowered_.model);
     FillReport();
     outcome_.model = std::move(lowered_.model);
