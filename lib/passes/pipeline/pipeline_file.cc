@@ -91,8 +91,27 @@ void ReadEdits(const Json& file, Pipeline& pipeline) {
 
 void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipeline) {
   if (file.Find("version")) file.RequireVersion("version", kFormatVersion);
-  file.AllowOnly(Keys{"$schema", "version", "description", "preset", "level", "opset", "freeze_defaults",
-                      "input_shape", "rename", "no_external_data", "rules", "passes", "skip", "options"});
+  // The main job reads the keys from "precision" on.
+  file.AllowOnly(Keys{"$schema",
+                      "version",
+                      "description",
+                      "preset",
+                      "level",
+                      "opset",
+                      "freeze_defaults",
+                      "input_shape",
+                      "rename",
+                      "no_external_data",
+                      "rules",
+                      "passes",
+                      "skip",
+                      "options",
+                      "precision",
+                      "calibration_data",
+                      "max_error",
+                      "keep_precision",
+                      "full_range",
+                      "block_size"});
   if (const Json* preset = file.Find("preset")) ApplyPreset(pipeline, preset->String());
   if (file.Find("level")) {
     int level = 0;
