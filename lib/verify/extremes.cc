@@ -2,14 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <random>
 #include <vector>
 
 namespace graphweld {
 namespace {
 
-// Elements are picked from this many draws, which is several times as fast as drawing each.
-constexpr int64_t kDraws = 4096;
+// A larger tensor is made of runs from this many draws, which is many times as fast as drawing each element.
+// The length of a run is prime, so that runs do not line up with rows.
+constexpr int64_t kDraws = 4096, kRun = 37;
 constexpr double kLargeScale = 1e6;
 constexpr double kLargeIntegerScale = 1e10;  // Past 32 bits.
 
@@ -56,15 +58,17 @@ Tensor FillPattern(const ValuePattern& pattern, ElementType type, const Dims& di
     if (pattern.kind == ValuePattern::kNan && IsFloat(type) && random() % 3 == 0) value = NAN;
     value += offset;
   }
-  std::minstd_rand picker(random());
-  const auto draw = [&](int64_t i) { return draws[i < kDraws ? i : picker() % kDraws]; };
-  if (type == ElementType::kFloat32) {
-    const std::span<float> values = tensor.mutable_values<float>();
-    for (int64_t i = 0; i < tensor.size(); ++i) values[i] = static_cast<float>(draw(i));
-    return tensor;
+  Tensor drawn(type, {std::ssize(draws)});
+  for (int64_t i = 0; i < drawn.size(); ++i)
+    IsFloat(type) ? drawn.SetDouble(i, draws[i]) : drawn.SetInt(i, std::llround(draws[i]));
+  const std::span<const std::byte> from = drawn.bytes();
+  const std::span<std::byte> to = tensor.mutable_bytes();
+  std::ranges::copy(from, to.begin());
+  const size_t width = std::max<size_t>(from.size() / kDraws, 1), run = kRun * width;
+  for (size_t done = from.size(); done < to.size(); done += run) {
+    const size_t start = random() % (from.size() / width - kRun) * width;
+    std::memcpy(&to[done], &from[start], std::min(run, to.size() - done));
   }
-  for (int64_t i = 0; i < tensor.size(); ++i)
-    IsFloat(type) ? tensor.SetDouble(i, draw(i)) : tensor.SetInt(i, std::llround(draw(i)));
   return tensor;
 }
 

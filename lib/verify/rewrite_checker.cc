@@ -9,8 +9,8 @@
 namespace graphweld {
 namespace {
 
-// For each rule or pass. The built-in ones have tests of their own, and get about a quarter of a second.
-constexpr SiteEffort kBuiltInEffort = {.runs = 400, .extremes_work = 1e10};
+// For each rule or pass. The built-in ones have tests of their own, and get about a tenth of a second.
+constexpr SiteEffort kBuiltInEffort = {.runs = 400, .extremes_work = 3e9};
 constexpr SiteEffort kUsersEffort = {.each_on_real = true, .runs = 4000, .extremes_work = 5e11};
 
 // The labels of the older nodes that the rewrite replaces or edits.

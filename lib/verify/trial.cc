@@ -1,6 +1,7 @@
 #include "verify/trial.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -19,6 +20,14 @@ int64_t CountElements(const Datum& datum) {
   int64_t count = datum.tensor && IsPlain(datum.tensor.type()) ? datum.tensor.size() : 0;
   for (const Tensor& item : datum.sequence) count += item.size();
   return count;
+}
+
+// Most rewrites change no bit, and then no magnitudes are needed.
+Agreement CompareUnlessEqual(const Datum& expected, const Datum& actual, const Tolerance& tolerance) {
+  if (expected.tensor.type() != ElementType::kFloat32 || !(expected.tensor == actual.tensor))
+    return Compare(expected, actual, tolerance);
+  return {.compared = std::ranges::count_if(expected.tensor.values<float>(),
+                                            [](float value) { return std::isfinite(value); })};
 }
 
 // Of both models.
@@ -90,7 +99,7 @@ TrialResult Trial::Judge(const Inputs& inputs, const std::vector<Datum>& outputs
     tolerance.ignores_nans |= kind == InputKind::kDegenerate;
     tolerance.precision = precisions_[i];
     tolerance.by_group = !exact && !tolerance.is_users() && !tolerance.spelt_out;
-    Agreement found = Compare(expected_outputs_[i], outputs[i], tolerance);
+    Agreement found = CompareUnlessEqual(expected_outputs_[i], outputs[i], tolerance);
     if (!found.holds()) {
       if (tolerance.is_users() || !noise.Explains(i, found, tolerance)) {
         const std::string& name = pair_.actual.graph().output_declarations[i].name;
