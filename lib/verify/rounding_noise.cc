@@ -18,6 +18,10 @@ namespace {
 constexpr int kFewSamples = 3, kSamples = 12;
 constexpr int64_t kFewElements = 16;
 constexpr double kCheapFlops = 1e9, kCheapBytes = 16 << 20;
+// A short input brings few elements near the ties of a quantizer, so a rewrite may tip one where no sample
+// does. Every later quantizer then spreads that step. Further samples of such a chain move float32 this much
+// more.
+constexpr double kStrengthsForQuantizers[] = {16, 64, 256};
 constexpr double kSizeMargin = 4, kCountMargin = 4;  // Two draws of the same noise differ by about this much.
 // A smaller constant may be a parameter, such as an exponent or a bound, which must stay exact.
 constexpr int64_t kSmallestWeight = 17;
@@ -31,15 +35,20 @@ bool IsExact(double value) {
   return !(size < 1e30) || (size < 0x1p17 && static_cast<int32_t>(2 * size) == 2 * size);
 }
 
-Tensor Perturbed(const Tensor& tensor, bool is_addend, std::minstd_rand& random) {
+struct Perturbation {
+  std::minstd_rand random;
+  double strength;
+};
+
+Tensor Perturbed(const Tensor& tensor, bool is_addend, Perturbation& noise) {
   const ElementType type = tensor.type();
   if (!IsFloat(type)) return tensor;
   const double step = type == ElementType::kBfloat16  ? 0x1p-6
                       : type == ElementType::kFloat16 ? 0x1p-9
-                                                      : 0x1p-21;
+                                                      : 0x1p-21 * noise.strength;
   const auto perturb = [&](double value) {
     const bool stays = is_addend ? !(std::abs(value) <= kLargestAddend) : IsExact(value);
-    return stays ? value : value * (1 + step * (static_cast<double>(random()) * 0x1p-30 - 1));
+    return stays ? value : value * (1 + step * (static_cast<double>(noise.random()) * 0x1p-30 - 1));
   };
   Tensor result(type, tensor.dims());
   if (type == ElementType::kFloat32) {
@@ -57,10 +66,21 @@ bool IsArithmetic(const Node& node) {
          HasTrait(node, kQuantization);
 }
 
-void PerturbConstants(Model& model, std::minstd_rand& random) {
+bool ChainsQuantizers(const Model& model) {
+  DataFlow flow;
+  const auto rounds = [&](const Node* node) {
+    return HasTrait(*node, kQuantization) && !node->Is("DequantizeLinear") &&
+           !node->op.ends_with("Integer") && std::ranges::any_of(node->inputs, [&](const Value* input) {
+             return input && flow.IsData(*input);
+           });
+  };
+  return std::ranges::count_if(AllNodes(model.graph()), rounds) > 1;
+}
+
+void PerturbConstants(Model& model, Perturbation& noise) {
   for (Value* weight : model.Constants()) {
     if (weight->constant.size() >= kSmallestWeight)
-      weight->constant = Perturbed(weight->constant, /*is_addend=*/false, random);
+      weight->constant = Perturbed(weight->constant, /*is_addend=*/false, noise);
   }
   DataFlow flow;
   for (Node* node : AllNodes(model.graph())) {
@@ -69,28 +89,30 @@ void PerturbConstants(Model& model, std::minstd_rand& random) {
       const Tensor constant = node->inputs[i] ? node->inputs[i]->constant : Tensor();
       if (!IsFloat(constant.type()) || constant.size() >= kSmallestWeight) continue;
       const bool is_addend = node->Is("Add") || node->Is("Sub");
-      Relink(*node, i, &model.NewConstant("", Perturbed(constant, is_addend, random)));
+      Relink(*node, i, &model.NewConstant("", Perturbed(constant, is_addend, noise)));
     }
   }
 }
 
 }  // namespace
 
-// The first sample moves the inputs alone, which needs no new plan. No outputs when the model refuses.
-std::vector<Datum> RoundingNoise::Sample(int number) {
+// The first sample moves the inputs alone, which needs no new plan.
+const std::vector<Datum>& RoundingNoise::Sample(int number, double strength) {
+  const auto [sample, is_new] = samples_.try_emplace(number);
+  if (!is_new) return sample->second;
   std::seed_seq seeds{number};
-  std::minstd_rand random(seeds);
+  Perturbation noise = {std::minstd_rand(seeds), strength};
   Inputs inputs = inputs_;
   for (Datum& input : inputs) {
-    if (!exact_inputs_) input.tensor = Perturbed(input.tensor, /*is_addend=*/false, random);
+    if (!exact_inputs_) input.tensor = Perturbed(input.tensor, /*is_addend=*/false, noise);
   }
   try {
-    if (number == 0) return session_.Run(inputs);
+    if (number == 0) return sample->second = session_.Run(inputs);
     Model perturbed = model_.Clone();
-    PerturbConstants(perturbed, random);
-    return Plan(perturbed, inputs, session_.options()).Run(inputs);
+    PerturbConstants(perturbed, noise);
+    return sample->second = Plan(perturbed, inputs, session_.options()).Run(inputs);
   } catch (const Error&) {
-    return {};
+    return sample->second;
   }
 }
 
@@ -101,20 +123,25 @@ bool RoundingNoise::Explains(int output, const Agreement& found, Tolerance toler
   const bool is_cheap = plan.flops < kCheapFlops && plan.estimated_memory_bytes() < kCheapBytes;
   const int samples =
       is_cheap || (found.same_layout && found.differing <= kFewElements) ? kSamples : kFewSamples;
-  for (int sample = 0; sample < samples; ++sample) {
-    if (sample == std::ssize(samples_)) samples_.push_back(Sample(sample));
-    if (samples_[sample].empty()) continue;
-    const Agreement own = Compare(outputs_[output], samples_[sample][output], tolerance);
-    if (!own.same_layout) return true;
-    if (!found.same_layout) continue;
+  const auto completes_explanation = [&](const std::vector<Datum>& sample) {
+    if (sample.empty()) return false;
+    const Agreement own = Compare(outputs_[output], sample[output], tolerance);
+    if (!own.same_layout || !found.same_layout) return !own.same_layout;
     for (size_t group = 0; group < unexplained.size(); ++group) {
       const Excess &noise = own.excesses[group], &difference = unexplained[group];
       if (noise.worst >= difference.worst && kCountMargin * noise.count >= difference.count)
         unexplained[group] = {};
     }
-    if (std::ranges::none_of(unexplained, &Excess::count)) return true;
+    return std::ranges::none_of(unexplained, &Excess::count);
+  };
+  for (int number = 0; number < samples; ++number) {
+    if (completes_explanation(Sample(number, 1))) return true;
   }
-  return false;
+  if (!ChainsQuantizers(model_)) return false;
+  int number = kSamples;
+  return std::ranges::any_of(kStrengthsForQuantizers, [&](double strength) {
+    return completes_explanation(Sample(number++, strength));
+  });
 }
 
 }  // namespace graphweld

@@ -3,6 +3,7 @@
 // sum that cancels.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "executor/session.h"
@@ -23,14 +24,15 @@ class RoundingNoise {
   bool Explains(int output, const Agreement& found, Tolerance tolerance);
 
  private:
-  std::vector<Datum> Sample(int number);
+  // Made when first needed. Empty if the model refuses.
+  const std::vector<Datum>& Sample(int number, double strength);
 
   const Model& model_;
   Session& session_;
   const Inputs& inputs_;
   const std::vector<Datum>& outputs_;
   bool exact_inputs_;
-  std::vector<std::vector<Datum>> samples_;  // Outputs of perturbed runs, made when first needed.
+  std::map<int, std::vector<Datum>> samples_;  // The outputs of perturbed runs.
 };
 
 }  // namespace graphweld

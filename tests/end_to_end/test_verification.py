@@ -34,6 +34,32 @@ def test_mutants_are_caught(root, binary, write_model):
     assert int(re.search(r"(\d+) caught", done.stdout)[1]) >= 20
 
 
+def quantized_chain(factor=1.0, scale=0.05, zero=128):
+    """Three quantized layers, after a factor."""
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 18]>
+    chain (float[4,64] x) => (float[4,64] y3)
+    <float k = {{{0.7 * factor!r}}}, float s0 = {{0.05}}, float s1 = {{{scale}}}, float s2 = {{0.05}},
+     uint8 z = {{128}}, uint8 z0 = {{128}}, uint8 z1 = {{{zero}}}, uint8 z2 = {{128}}> {{ y0 = Mul(x, k) }}""")
+    random = np.random.default_rng(0)
+    for i in range(3):
+        model.graph.initializer.append(
+            numpy_helper.from_array(random.standard_normal((64, 64), np.float32) / 8, f"w{i}")
+        )
+        texts = f"q{i} = QuantizeLinear(y{i}, s{i}, z)", f"d{i} = DequantizeLinear(q{i}, s{i}, z{i})"
+        model.graph.node.extend(map(onnx.parser.parse_node, (*texts, f"y{i + 1} = MatMul(d{i}, w{i})")))
+    return model
+
+
+def test_a_rounding_step_passes_and_a_wrong_scale_does_not(graphweld, write_model):
+    write_model(quantized_chain(), "a.onnx")
+    write_model(quantized_chain(factor=1 + 2e-5), "b.onnx")
+    outputs = [graphweld("verify", "a.onnx", "b.onnx", "--seed", seed).stdout for seed in range(6)]
+    assert any("amplifies rounding" in output for output in outputs)
+    for wrong in (quantized_chain(factor=1.01), quantized_chain(scale=0.0505), quantized_chain(zero=129)):
+        write_model(wrong, "b.onnx")
+        assert "failed" in graphweld("verify", "a.onnx", "b.onnx", status=1).stdout
+
+
 def test_the_report_says_what_was_seen(graphweld, write_model, read_report):
     write_model("""g (float[n,4] x) => (float[n,4] y, float[n,4] silent) <float far = {1e4}> {
         copy = Identity(x) y = Sin(copy) below = Sub(x, far) silent = Relu(below) }""")
