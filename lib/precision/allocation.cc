@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "precision/tune.h"
 #include "support/text.h"
 
 namespace graphweld::precision {
@@ -16,13 +15,13 @@ constexpr const char* kCostly = "its error costs too much in the outputs";
 // An error of 1% in the outputs is not worth any bits or time.
 constexpr double kNegligibleCost = 1e-4;
 // Of the products' weights in an int4 model.
-const double kMostByteShare = Tune("BYTES", 0.295);
+constexpr double kMostByteShare = 0.295;
 // Beside plain rounding of the products to 4 bits, with a float32 scale for each block.
 constexpr double kMostGrowth = 1.07;
 // A layer with float activations takes this many times as long as with bytes.
 constexpr double kFloatSlowdown = 3.5;
 // The squared error times the running time to this power is made least: 9% more time must halve the error.
-const double kTimeExponent = Tune("TIME", 8);
+constexpr double kTimeExponent = 8;
 // Weights go back to float32 if they cause this share of the whole error, and are few or ruin the result.
 constexpr double kLeastShareForFloat = 0.1, kMostFloatWeights = 0.01, kRuinousCost = 0.1;
 
@@ -84,7 +83,7 @@ std::vector<size_t> Allocation::CostliestFirst(Precision precision, const std::v
 }
 
 void Allocation::Balance() {
-  if (TotalCost() < kNegligibleCost || Tune("NOMIX", 0)) return;
+  if (TotalCost() < kNegligibleCost) return;
   if (options_.precision == kInt4) BalanceFourBits();
   if (options_.precision == kInt8 || options_.precision == kInt8Dynamic) BalanceActivations();
   BalanceByteWeights();

@@ -6,13 +6,12 @@
 #include "passes/pipeline/pass.h"
 #include "precision/allocation.h"
 #include "precision/measure/output_errors.h"
-#include "precision/tune.h"
 #include "precision/write/channel_scaling.h"
 
 namespace graphweld::precision {
 namespace {
 
-// Second moments take this much memory at a time, or a third of the weights' if that is more. What does not
+// Second moments take this much memory at a time, or a quarter of the weights' if that is more. What does not
 // fit takes another pass over the samples.
 constexpr int64_t kLeastMomentBytes = int64_t{64} << 20;
 // Rescaling changes only the rounding of float32. This is a squared relative error.
@@ -37,10 +36,6 @@ Calibration::Calibration(Model model, const PrecisionOptions& options, PlanOptio
       progress_(progress),
       machine_(plan_.threads, plan_.target),
       kept_(FindKeptNodes(model_, options.kept)) {
-  FindUsualLayers();
-}
-
-void Calibration::FindUsualLayers() {
   layers_ = FindLayers(model_);
   for (Layer& layer : layers_) {
     const float largest = LargestMagnitudeOrInfinity(layer.weights->constant);
@@ -49,6 +44,8 @@ void Calibration::FindUsualLayers() {
       layer.reason = "--keep-precision names it";
     } else if (options_.precision == Precision::kFloat16 ? !FitsFloat16(largest) : largest > 0x1p60f) {
       layer.reason = "its weights are out of range";
+    } else if (layer.kind == LayerKind::kProduct && layer.depth == 1) {
+      layer.reason = "it has a single row of weights, as the frequencies of positions do";
     } else {
       layer.precision = UsualPrecision(layer, options_.precision);
     }
@@ -105,18 +102,22 @@ void Calibration::Survey(Samples& samples) {
     }
     return results;
   };
-  const Interceptor watch =
-      options_.precision == Precision::kFloat16
-          ? watch_magnitudes
-          : WatchRoundedTensors([&](const Value& value, const Tensor& tensor, int trailing_axes) {
-              statistics_[value.id].Add(tensor, trailing_axes);
-            });
+  const Interceptor watch_values =
+      WatchRoundedTensors([&](const Value& value, const Tensor& tensor, int trailing_axes) {
+        statistics_[value.id].values.Add(tensor, trailing_axes);
+      });
+  const Interceptor watch_channels = [&](const Node& node, const std::vector<Datum>& operands,
+                                         const Compute& compute) {
+    if (const Tensor& operand = operands[0].tensor; node.Is("Relu") || node.Is("Clip"))
+      statistics_[node.output()->id].before_clamp.Add(operand, std::max(operand.rank() - 2, 0));
+    return watch_values(node, operands, compute);
+  };
+  const Interceptor& watch = options_.precision == Precision::kFloat16 ? watch_magnitudes : watch_channels;
   samples.Sort(
       [&](const Inputs& inputs, bool is_fitted) { run().Run(inputs, is_fitted ? watch : Interceptor()); });
 }
 
 std::string Calibration::Equalize(const Samples& samples) {
-  if (Tune("NOEQ", 0)) return "";
   std::vector<Layer*> wanted;
   for (Layer& layer : layers_) {
     if (layer.precision == Precision::kInt4 || layer.precision == Precision::kInt8 ||
@@ -136,7 +137,6 @@ std::string Calibration::Equalize(const Samples& samples) {
   const Inputs inputs = samples.HeldOut(0);
   const std::vector<Datum> expected = run().Run(inputs);
   run_.reset();
-  Model unscaled = model_.Clone();
   for (size_t i = 0; i < scalings.size(); ++i) {
     progress_("equalizing channels", static_cast<int64_t>(i), std::ssize(scalings));
     ScaleChannels(model_, scalings[i].first, scalings[i].second);
@@ -144,15 +144,18 @@ std::string Calibration::Equalize(const Samples& samples) {
   const double cost = OutputCost(model_.graph(), expected, run().Run(inputs));
   if (cost <= kMostRescalingCost) return "";
   run_.reset();
-  model_ = std::move(unscaled);
-  FindUsualLayers();
+  // A copy of the weights to go back to would take too much memory.
+  for (auto& [group, divisors] : scalings) {
+    for (float& divisor : divisors) divisor = 1 / divisor;
+    ScaleChannels(model_, group, divisors);
+  }
   return StrCat("it changes the outputs by a relative ", std::sqrt(cost));
 }
 
 void Calibration::Fit(const Samples* samples) {
   fitting_.weights.resize(layers_.size());
   if (options_.precision == Precision::kFloat16) return;
-  const int64_t budget = std::max(kLeastMomentBytes, WeightBytes(model_) / 3);
+  const int64_t budget = std::max(kLeastMomentBytes, WeightBytes(model_) / 4);
   std::vector<std::vector<size_t>> passes(1);
   int64_t bytes = 0;
   for (size_t i = 0; i < layers_.size(); ++i) {

@@ -33,14 +33,14 @@ class Calibration {
   std::vector<Layer>& layers() { return layers_; }
   const NodeIds& kept() const { return kept_; }
   const Fitting& fitting() const { return fitting_; }
-  SteppedRun& run();  // Of the float model. It watches the nodes of all layers.
+  SteppedRun& run();                   // Of the float model. It watches the nodes of all layers.
+  void ReleaseRun() { run_.reset(); }  // Frees its packed weights until it is asked for again.
 
  private:
   // Calls `see` for each tensor that int8 would round, with the number of axes after its channels.
   using SeeTensor = std::function<void(const Value&, const Tensor&, int trailing_axes)>;
   Interceptor WatchRoundedTensors(SeeTensor see) const;
 
-  void FindUsualLayers();
   void FitLayers(std::span<const size_t> chosen, const Samples* samples, bool fits_grids);
   std::vector<float> LeastScalesOf(const Layer& layer) const;
   NodeIds HalfNodes() const;

@@ -5,10 +5,10 @@
 #include <numeric>
 
 #include "graph/traversal.h"
+#include "passes/pipeline/pass.h"
 #include "precision/allocation.h"
 #include "precision/calibration.h"
 #include "precision/measure/lowered_errors.h"
-#include "precision/tune.h"
 #include "precision/write/residual_sums.h"
 
 namespace graphweld::precision {
@@ -17,7 +17,7 @@ namespace {
 // Measuring a layer's cost runs the rest of the model. Samples are added while that takes fewer
 // multiplications than this in all, and past this many layers the costs of the others are estimated from
 // their own errors.
-const double kCostWork = Tune("WORK", 2e11);
+constexpr double kCostWork = 2e11;
 constexpr int64_t kMostCostSamples = 4;
 constexpr size_t kMostMeasuredCosts = 400;
 // Other samples are not quite like the held-out ones, nor other runtimes' sums like ours.
@@ -40,8 +40,8 @@ class PrecisionJob {
   PrecisionJob(Model model, const PrecisionOptions& options, const PrecisionContext& context)
       : options_(options),
         context_(context),
-        calibration_(std::move(model), options, {context.plan.threads, context.plan.target, /*level=*/0},
-                     context.progress) {}
+        plan_{context.plan.threads, context.plan.target, /*level=*/0},
+        calibration_(std::move(model), options, plan_, context.progress) {}
 
   PrecisionOutcome Run() && {
     const std::string unmeasured = Survey();
@@ -49,12 +49,12 @@ class PrecisionJob {
       if (std::string fault = calibration_.Equalize(*samples_); !fault.empty())
         outcome_.left_out.push_back({"equalization", {}, std::move(fault)});
     }
-    calibration_.Fit(unmeasured.empty() && (options_.samples || Tune("GENFIT", 0)) ? &*samples_ : nullptr);
+    // Generated inputs show which channels are large, but not how real ones go together.
+    calibration_.Fit(unmeasured.empty() && options_.samples ? &*samples_ : nullptr);
     errors_.resize(layers().size());
     costs_.resize(layers().size());
     lowered_ = calibration_.Write();
-    if (Tune("FAST", 0)) {
-    } else if (unmeasured.empty()) {
+    if (unmeasured.empty()) {
       Refine();
     } else {
       outcome_.notes.push_back("the error of the lower precision was not measured: " + unmeasured);
@@ -109,7 +109,7 @@ class PrecisionJob {
         Errors().MeasureLayers(samples_->HeldOut(0), changed, errors_);
         EnforceBounds();
       }
-      outcome_.report.outputs = Errors().MeasureOutputs(*samples_);
+      outcome_.report.outputs = OutputErrorsNow();
       const auto [output, error] = WorstOutput(outcome_.report.outputs);
       if (std::isfinite(error) && error <= options_.max_error.value_or(INFINITY)) return;
       if (options_.max_error &&
@@ -123,6 +123,23 @@ class PrecisionJob {
                                       output->name, "' is ", error);
       return;
     }
+  }
+
+  // The float model's outputs are kept where they take less memory than running it beside the lowered one.
+  std::vector<OutputError> OutputErrorsNow() {
+    const int64_t room = WeightBytes(calibration_.model()) / 3;
+    while (std::ssize(expected_) < samples_->measured_count() && expected_bytes_ < room) {
+      for (const Datum& output :
+           expected_.emplace_back(calibration_.run().Run(samples_->HeldOut(std::ssize(expected_)))))
+        expected_bytes_ += output.tensor.byte_size();
+    }
+    if (std::ssize(expected_) == samples_->measured_count()) calibration_.ReleaseRun();
+    size_t next = 0;
+    return MeasureOutputs(calibration_.model().graph(), layers(), calibration_.fitting(), lowered_.model,
+                          *samples_, plan_, [&](const Inputs& inputs) {
+                            return next < expected_.size() ? expected_[next++]
+                                                           : calibration_.run().Run(inputs);
+                          });
   }
 
   std::vector<Precision> Precisions() {
@@ -233,11 +250,14 @@ class PrecisionJob {
 
   const PrecisionOptions& options_;
   const PrecisionContext& context_;
+  const PlanOptions plan_;
   Calibration calibration_;
   std::optional<Samples> samples_;
   LoweredModel lowered_;
   std::vector<LayerError> errors_;
   std::vector<std::optional<double>> costs_;
+  std::vector<std::vector<Datum>> expected_;  // For the first held-out samples.
+  int64_t expected_bytes_ = 0;
   PrecisionOutcome outcome_;
 };
 

@@ -4,14 +4,12 @@
 #include <cmath>
 #include <vector>
 
-#include "precision/tune.h"
-
 namespace graphweld::precision {
 namespace {
 
-// Clipping errs to one side and at the features that matter most, and other inputs will have greater extremes
-// than the samples. So it costs this many times what rounding noise of the same size does.
-const double kClippingWeight = Tune("CLIP", 8);
+// Clipping errs to one side and at the features that matter most, so it costs this many times what rounding
+// noise of the same size does.
+constexpr double kClippingWeight = 8;
 constexpr size_t kMostEnds = 96;  // Bins: at least six octaves.
 
 // Where one side of a range could end, and the squared error of clipping there.
@@ -34,6 +32,14 @@ std::vector<RangeEnd> PossibleEnds(const std::vector<Histogram::Bin>& bins, doub
   return ends;
 }
 
+// Other inputs will go past the samples' extremes: the further, the more those vary and the fewer they are.
+// Clipping them costs far more than slightly wider steps do.
+double HeadroomFor(const Histogram& histogram) {
+  const auto samples = static_cast<double>(histogram.tensors());
+  const double spread = std::max(histogram.SpreadOfExtremes(), 0.25 / samples);
+  return 1 + std::min(2 * spread, 0.6) * std::min(1.0, 6 / std::sqrt(samples));
+}
+
 void RoundRun(const float* from, float* to, int64_t count, float scale, float lowest, float highest) {
   for (int64_t i = 0; i < count; ++i)
     to[i] = ((std::min(std::max(from[i] / scale, lowest), highest) + 0x1.8p23f) - 0x1.8p23f) * scale;
@@ -51,17 +57,20 @@ ActivationGrid ActivationGrid::Covering(double low, double high) {
 
 ActivationGrid FitGrid(const Histogram& histogram, const LiveInterval& live) {
   double count = 0;
-  const std::vector<RangeEnd> lows = PossibleEnds(histogram.Bins(true), std::max(-live.low, 0.0f), count);
-  const std::vector<RangeEnd> highs = PossibleEnds(histogram.Bins(false), std::max(live.high, 0.0f), count);
+  const double below = std::max(-live.low, 0.0f), above = std::max(live.high, 0.0f);
+  const std::vector<RangeEnd> lows = PossibleEnds(histogram.Bins(true), below, count);
+  const std::vector<RangeEnd> highs = PossibleEnds(histogram.Bins(false), above, count);
+  const double headroom = HeadroomFor(histogram);
   ActivationGrid best;
   double least = INFINITY;
   for (const RangeEnd& low : lows) {
     for (const RangeEnd& high : highs) {
       const double step = (low.magnitude + high.magnitude) / 255;
       const double error = count * step * step / 12 + kClippingWeight * (low.clipping + high.clipping);
-      if (error < least)
-        least = error, best = ActivationGrid::Covering(
-                           -low.magnitude, std::min<double>(high.magnitude * Tune("HEAD", 1), live.high));
+      if (error >= least) continue;
+      least = error;
+      best = ActivationGrid::Covering(-std::min(headroom * low.magnitude, below),
+                                      std::min(headroom * high.magnitude, above));
     }
   }
   return best;

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "precision/fit/weight_rounding.h"
-#include "precision/tune.h"
 #include "support/integers.h"
 
 namespace graphweld::precision {
@@ -13,13 +12,22 @@ namespace {
 
 using Channels = std::vector<double>;
 
-// The factors by which the estimated error must fall: to change constants, and to pay for a Mul too.
-const double kLeastGain = Tune("GAIN", 1.1), kLeastGainWithNode = Tune("NGAIN", 2);
+// The factor by which the estimated error must fall.
+constexpr double kLeastGain = 1.15;
+// A Mul takes as long as some 60 columns of an integer product, so narrow layers must gain more to pay for
+// one. Before a convolution it is one of several passes over the image, and hardly shows.
+double LeastGainWithNode(const ChannelGroup& group) {
+  int64_t columns = 0;
+  for (const Layer* layer : group.readers) columns += layer->columns;
+  if (group.readers.front()->kind == LayerKind::kConvolution) return 2;
+  return std::min(1.5 + 1500.0 / static_cast<double>(columns), 6.0);
+}
 // What is left of the weights' rounding error once it has been passed on.
-const double kLeftByFeedback = Tune("LEFT", 0.4);
-// A channel that the samples hardly excite may still be large on other inputs. None is taken to be smaller
-// than this share of the median one.
-const double kLeastShare = Tune("SHARE", 0.5);
+constexpr double kLeftByFeedback = 0.4;
+// A channel that the samples hardly excite may still be large on other inputs, so each is taken to reach
+// further by this many times the median one. A Relu hides more, and a range that is fixed beforehand would
+// clip it.
+constexpr double kReserve = 0.5, kReserveAfterClamp = 2;
 constexpr int64_t kEstimatedColumns = 64;
 
 double MedianOf(Channels values) {
@@ -91,9 +99,31 @@ class ReaderNoise {
   std::vector<SampledColumn> columns_;
 };
 
+// How far each channel of a rounded tensor may reach below and above zero.
+struct Reaches {
+  explicit Reaches(const SurveyedTensor& tensor) {
+    // A channel that a Relu has mostly silenced reaches, when it does fire, about as far as its operand
+    // swings.
+    ChannelStatistics value = tensor.values;
+    for (int64_t c = 0; c < std::min(value.channels(), tensor.before_clamp.channels()); ++c)
+      value.highest[c] = std::max(value.highest[c], -tensor.before_clamp.lowest[c]);
+    for (int64_t c = 0; c < value.channels(); ++c)
+      greatest.push_back(std::max(value.highest[c], -value.lowest[c]));
+    const double more = (tensor.before_clamp.count > 0 ? kReserveAfterClamp : kReserve) * MedianOf(greatest);
+    const bool is_signed = std::ranges::min(value.lowest) < 0;
+    for (int64_t c = 0; c < value.channels(); ++c) {
+      below.push_back(is_signed ? more - value.lowest[c] : 0);
+      above.push_back(more + value.highest[c]);
+      greatest[c] += more;
+    }
+  }
+
+  Channels below, above, greatest;
+};
+
 class ScaleSearch {
  public:
-  ScaleSearch(std::vector<const ChannelStatistics*> rounded, std::vector<ReaderNoise> readers)
+  ScaleSearch(std::vector<Reaches> rounded, std::vector<ReaderNoise> readers)
       : rounded_(std::move(rounded)),
         readers_(std::move(readers)),
         channels_(readers_.front().energies().size()) {
@@ -109,27 +139,26 @@ class ScaleSearch {
     const Channels filling = FillingDivisors(), balancing = BalancingDivisors();
     Channels best, divisors(channels_);
     double least = 1 / least_gain;
-    for (const double ratio : {0.0, 1.0, 1.5, 2.5, 4.0, 8.0, 1e6}) {
+    for (const double ratio : {0.0, 1.0, 2.0, 4.0, 1e6}) {
+      if (rounded_.empty() != (ratio == 1e6)) continue;
       for (const double power : {0.25, 0.5, 0.75, 1.0}) {
-        if (power > Tune("POWER", 1)) continue;
         for (size_t c = 0; c < channels_; ++c)
           divisors[c] = std::pow(std::max(filling[c], ratio * balancing[c]), power);
         if (const double error = RelativeError(divisors); error < least) least = error, best = divisors;
       }
     }
-    if (Tune("V", 0)) fprintf(stderr, "gain %.2f\n", 1 / least);
     return best.empty() ? best : Leveled(std::move(best), 0);
   }
 
  private:
   double StepNoise(const Channels& divisors) const {
     double sum = 0;
-    for (const ChannelStatistics* value : rounded_) {
-      double low = 0, high = 0;
+    for (const Reaches& value : rounded_) {
+      double below = 0, above = 0;
       for (size_t c = 0; c < channels_; ++c)
-        low = std::min(low, value->lowest[c] / divisors[c]),
-        high = std::max(high, value->highest[c] / divisors[c]);
-      sum += std::pow((high - low) / 255, 2) / 12;
+        below = std::max(below, value.below[c] / divisors[c]),
+        above = std::max(above, value.above[c] / divisors[c]);
+      sum += std::pow((below + above) / 255, 2) / 12;
     }
     return rounded_.empty() ? 0 : sum / static_cast<double>(rounded_.size());
   }
@@ -144,27 +173,23 @@ class ScaleSearch {
 
   Channels FillingDivisors() const {
     Channels divisors(channels_);
-    for (const ChannelStatistics* value : rounded_) {
-      Channels reaches(channels_);
-      for (size_t c = 0; c < channels_; ++c) reaches[c] = std::max(value->highest[c], -value->lowest[c]);
-      reaches = Leveled(std::move(reaches), 0);
-      for (size_t c = 0; c < channels_; ++c) divisors[c] = std::max(divisors[c], reaches[c]);
-    }
-    return Leveled(std::move(divisors), kLeastShare);
+    for (const Reaches& value : rounded_)
+      std::ranges::transform(divisors, Leveled(value.greatest, 0), divisors.begin(), std::ranges::max);
+    return divisors;
   }
 
   Channels BalancingDivisors() const {
     Channels variances(channels_), energies(channels_);
     for (const ReaderNoise& reader : readers_) {
-      std::ranges::transform(variances, Leveled(reader.variances(), kLeastShare * kLeastShare),
-                             variances.begin(), std::plus());
+      std::ranges::transform(variances, Leveled(reader.variances(), kReserve * kReserve), variances.begin(),
+                             std::plus());
       std::ranges::transform(energies, Leveled(reader.energies(), 0.01), energies.begin(), std::plus());
     }
     for (size_t c = 0; c < channels_; ++c) variances[c] = std::pow(variances[c] / energies[c], 0.25);
-    return variances;
+    return Leveled(std::move(variances), 0);
   }
 
-  std::vector<const ChannelStatistics*> rounded_;
+  std::vector<Reaches> rounded_;
   std::vector<ReaderNoise> readers_;
   size_t channels_;
   std::vector<double> baselines_;
@@ -174,31 +199,28 @@ class ScaleSearch {
 
 std::vector<float> ChooseChannelScales(const ChannelGroup& group, const StatisticsByValue& statistics,
                                        const PrecisionOptions& options) {
-  const auto statistics_of = [&](const Value* value) -> const ChannelStatistics* {
+  const auto statistics_of = [&](const Value* value) -> const SurveyedTensor* {
     const auto found = statistics.find(value->id);
-    return found != statistics.end() && found->second.channels() == group.channels() ? &found->second
-                                                                                     : nullptr;
+    return found != statistics.end() && found->second.values.channels() == group.channels() ? &found->second
+                                                                                            : nullptr;
   };
-  std::vector<const ChannelStatistics*> rounded;
+  std::vector<Reaches> rounded;
   for (const Value* value : group.values) {
     if (options.precision != Precision::kInt4 && statistics_of(value))
-      rounded.push_back(statistics_of(value));
+      rounded.emplace_back(*statistics_of(value));
   }
   std::vector<ReaderNoise> readers;
   for (const Layer* layer : group.readers) {
     for (const Use& reader : layer->readers) {
-      const ChannelStatistics* operand = statistics_of(reader.node->input(0));
+      const SurveyedTensor* operand = statistics_of(reader.node->input(0));
       if (!operand) continue;
-      readers.emplace_back(*layer, *operand, options);
+      readers.emplace_back(*layer, operand->values, options);
       break;
     }
   }
   if (readers.empty()) return {};
-  if (Tune("V", 0))
-    fprintf(stderr, "%s node=%d values=%zu ", group.readers[0]->readers[0].node->Label().c_str(),
-            group.needs_node(), group.values.size());
   const Channels best = ScaleSearch(std::move(rounded), std::move(readers))
-                            .Best(group.needs_node() ? kLeastGainWithNode : kLeastGain);
+                            .Best(group.needs_node() ? LeastGainWithNode(group) : kLeastGain);
   return {best.begin(), best.end()};
 }
 

@@ -11,7 +11,11 @@
 
 namespace graphweld::precision {
 
-using StatisticsByValue = std::map<int, ChannelStatistics>;  // By id, for the values that will be rounded.
+struct SurveyedTensor {
+  ChannelStatistics values;
+  ChannelStatistics before_clamp;  // Of the operand, if a Relu or Clip gives the tensor.
+};
+using StatisticsByValue = std::map<int, SurveyedTensor>;  // By id, for the values that will be rounded.
 
 // The divisors with the least estimated error; none where that gains too little for what it costs.
 std::vector<float> ChooseChannelScales(const ChannelGroup& group, const StatisticsByValue& statistics,

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "ops/nn/window.h"
-#include "precision/tune.h"
 #include "support/integers.h"
 
 namespace graphweld::precision {
@@ -15,9 +14,9 @@ namespace {
 constexpr int64_t kMostBandRows = 2048;
 // More positions for each row of weights than this teach nothing more.
 constexpr int64_t kPositionsPerRow = 16, kLeastPositions = 256, kMostPositions = 2048;
-// Correlations that few positions show are mostly chance, so each variance is raised by this share of itself,
-// times the rows for each position; and by kLeastDamping of itself and of the median.
-const double kDamping = Tune("DAMP", 0.5), kLeastDamping = Tune("LDAMP", 0.01);
+// Correlations that few positions show are mostly chance. So each variance is raised by a share of itself and
+// of the median one: the first of these times the rows for each position, plus the second.
+constexpr double kDamping = 0.3, kLeastDamping = 0.01;
 
 int64_t BandRowsOf(const Layer& layer) { return CeilDiv(layer.depth, CeilDiv(layer.depth, kMostBandRows)); }
 
@@ -104,7 +103,7 @@ void Moments::Add(Machine& machine, const Node& reader, const Tensor& operand) {
 
 Feedback Moments::FeedbackOfBand(Machine& machine, int64_t group, int64_t first) const {
   const int64_t rows = std::min(band_rows_, layer_.depth - first);
-  const float *gram = &grams_[GramOffset(group, first)], *sums = Sums(group) + first;
+  const float *gram = &grams_[GramOffset(group, first)], *sums = &sums_[group * layer_.depth + first];
   const auto square = [&](int64_t row) { return gram[row * band_rows_ + row]; };
   Feedback feedback{first, std::vector<int64_t>(rows), std::vector<float>(rows * rows),
                     std::vector<float>(rows, 1)};
@@ -114,7 +113,7 @@ Feedback Moments::FeedbackOfBand(Machine& machine, int64_t group, int64_t first)
   const auto count = static_cast<double>(positions_);
   const double share = kLeastDamping + kDamping * static_cast<double>(rows) / count;
   const double floor =
-      share * std::max<double>(square(feedback.order[rows / 2]), 1e-6 * square(feedback.order.back()));
+      share / 4 * std::max<double>(square(feedback.order[rows / 2]), 1e-6 * square(feedback.order.back()));
   const Matrix factor{feedback.factor.data(), rows, rows, rows};
   for (int64_t i = 0; i < rows; ++i) {
     const int64_t row = feedback.order[i];
@@ -124,9 +123,9 @@ Feedback Moments::FeedbackOfBand(Machine& machine, int64_t group, int64_t first)
     }
     const double variance =
         std::max(square(row) - sums[row] / count * sums[row], kLeastDamping * square(row));
-    factor[i][i] += static_cast<float>(share * variance + Tune("FLOOR", 0.25) * floor);
+    factor[i][i] += static_cast<float>(share * variance + floor);
   }
-  if (Tune("NOFB", 0) || !Factorize(machine, factor)) {
+  if (!Factorize(machine, factor)) {
     feedback.factor.clear();  // The operand was all zeros, or its squares overflow.
     return feedback;
   }

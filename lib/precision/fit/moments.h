@@ -31,8 +31,6 @@ class Moments {
 
   // Covers the group's rows. Deep layers have several, since H is kept only in squares along its diagonal.
   std::vector<Feedback> FeedbackOf(Machine& machine, int64_t group) const;
-  const float* Sums(int64_t group) const { return &sums_[group * layer_.depth]; }
-  int64_t positions() const { return positions_; }
 
  private:
   int64_t GramOffset(int64_t group, int64_t first) const;

@@ -9,7 +9,6 @@
 #include <utility>
 
 #include "precision/measure/statistics.h"
-#include "precision/tune.h"
 #include "support/integers.h"
 
 namespace graphweld::precision {
@@ -79,8 +78,7 @@ class LayerRounding {
         weights_(layer),
         block_rows_(format.block_size ? format.block_size : layer.depth),
         keeps_layout_(layer.kind != LayerKind::kProduct || !layer.lookups.empty()),
-        channel_errors_(layer.input_channels()),
-        mean_errors_(layer.columns) {
+        channel_errors_(layer.input_channels()) {
     const ElementType type = format.lowest < 0 ? ElementType::kInt8 : ElementType::kUint8;
     const Dims grid_dims = {CeilDiv(layer.depth, block_rows_), layer.columns};
     codes_ = Tensor(type, keeps_layout_ ? layer.weights->constant.dims() : Dims{layer.depth, layer.columns});
@@ -91,9 +89,7 @@ class LayerRounding {
     has_half_scales_ = largest < 0x1p14f && largest / static_cast<float>(format.highest) > 0x1p-12f;
   }
 
-  void RoundGroup(int64_t group, const std::vector<Feedback>& bands, const Moments* moments) {
-    moments_ = moments;
-    group_ = group;
+  void RoundGroup(int64_t group, const std::vector<Feedback>& bands) {
     std::vector<float> importance(layer_.depth);
     for (const Feedback& band : bands) {
       for (size_t i = 0; i < band.order.size(); ++i)
@@ -114,8 +110,7 @@ class LayerRounding {
 
   RoundedWeights Result() && {
     RoundedWeights result{
-        format_,     PackedCodes(std::move(codes_), format_), scales_, {}, std::move(channel_errors_),
-        mean_errors_};
+        format_, PackedCodes(std::move(codes_), format_), scales_, {}, std::move(channel_errors_)};
     if (format_.block_size == 0) {
       result.scales = scales_.Reshaped({layer_.columns});
       return result;
@@ -156,8 +151,6 @@ class LayerRounding {
             keeps_layout_ ? weights_.IndexOf(row, first + j) : row * layer_.columns + first + j;
         stored[index] = static_cast<uint8_t>(static_cast<int>(codes[row][j]));
         sum += errors[j] * errors[j];
-        if (moments_)
-          mean_errors_[first + j] += errors[j] * moments_->Sums(group_)[row] / moments_->positions();
       }
       row_errors[row] = sum;
     }
@@ -185,7 +178,6 @@ class LayerRounding {
       for (int j = 0; j < kPanelColumns; ++j) highs[j] = std::max(highs[j], row[j]);
     }
     Grid best = GridFor(lows, highs, least, 1);
-    if (static const bool no = Tune("NOSEARCH", 0); no) return best;
     least_errors.fill(INFINITY);
     for (const float share : format_.highest == 15 ? std::span<const float>(kNarrowShares) : kByteShares) {
       const Grid grid = GridFor(lows, highs, least, share);
@@ -240,9 +232,6 @@ class LayerRounding {
   bool has_half_scales_ = false;
   Tensor codes_, scales_, zero_points_;  // A byte for each code.
   std::vector<double> channel_errors_;
-  std::vector<float> mean_errors_;
-  const Moments* moments_ = nullptr;
-  int64_t group_ = 0;
 };
 
 std::vector<Feedback> WithoutFeedback(const Layer& layer) {
@@ -267,8 +256,7 @@ RoundedWeights RoundWeights(Machine& machine, const Layer& layer, const WeightFo
   LayerRounding rounding(machine, layer, format, least_scales);
   for (int64_t group = 0; group < layer.groups; ++group)
     rounding.RoundGroup(
-        group, moments && !moments->empty() ? moments->FeedbackOf(machine, group) : WithoutFeedback(layer),
-        moments && !moments->empty() ? moments : nullptr);
+        group, moments && !moments->empty() ? moments->FeedbackOf(machine, group) : WithoutFeedback(layer));
   layer.weights->constant.ReleasePages();
   return std::move(rounding).Result();
 }

@@ -32,7 +32,6 @@ struct RoundedWeights {
   Tensor zero_points;  // For blocks, like their scales and of the codes' type.
   // For each channel of the operand: the squared errors of all weights that multiply it.
   std::vector<double> channel_errors;
-  std::vector<float> mean_errors;
 };
 
 // `moments` may be null. If `least_scales` is not empty, it has a lower limit for each column's scale.

@@ -178,13 +178,16 @@ std::vector<double> LoweredErrors::MeasureCosts(const Inputs& inputs, std::span<
   return costs;
 }
 
-std::vector<OutputError> LoweredErrors::MeasureOutputs(const Samples& samples) {
+std::vector<OutputError> MeasureOutputs(const Graph& graph, std::span<const Layer> layers,
+                                        const Fitting& fitting, const Model& lowered, const Samples& samples,
+                                        const PlanOptions& options,
+                                        const std::function<std::vector<Datum>(const Inputs&)>& expected) {
   std::map<int, int64_t> block_sizes;  // By node id.
   NodeIds watched;
-  for (size_t layer = 0; layer < layers_.size(); ++layer) {
-    for (const Use& reader : layers_[layer].readers) {
-      if (!HasOnlyIntegerWeights(layers_[layer], *reader.node)) continue;
-      block_sizes[reader.node->id] = RuntimeBlockSize(fitting_.weights[layer]);
+  for (size_t layer = 0; layer < layers.size(); ++layer) {
+    for (const Use& reader : layers[layer].readers) {
+      if (!HasOnlyIntegerWeights(layers[layer], *reader.node)) continue;
+      block_sizes[reader.node->id] = RuntimeBlockSize(fitting.weights[layer]);
       watched.insert(reader.node->id);
     }
   }
@@ -192,11 +195,10 @@ std::vector<OutputError> LoweredErrors::MeasureOutputs(const Samples& samples) {
     if (operands[0]) operands[0] = RoundedInBlocks(operands[0].tensor, block_sizes.at(node.id));
     return compute(operands);
   };
-  SteppedRun run(lowered_.model, watched, reference_.host().options());
-  OutputErrors errors(graph_);
-  samples.ForEachHeldOut("measuring the outputs", [&](const Inputs& inputs) {
-    errors.Add(reference_.Run(inputs), run.Run(inputs, round));
-  });
+  SteppedRun run(lowered, watched, options);
+  OutputErrors errors(graph);
+  samples.ForEachHeldOut("measuring the outputs",
+                         [&](const Inputs& inputs) { errors.Add(expected(inputs), run.Run(inputs, round)); });
   return errors.Figures();
 }
 

@@ -36,8 +36,6 @@ class LoweredErrors {
   std::vector<double> MeasureCosts(const Inputs& inputs, std::span<const Datum> expected,
                                    std::span<const size_t> chosen, const ShowProgress& progress);
 
-  std::vector<OutputError> MeasureOutputs(const Samples& samples);
-
  private:
   using Pieces = std::map<int, Piece>;  // By the id of the float model's node.
 
@@ -53,5 +51,12 @@ class LoweredErrors {
   const LoweredModel& lowered_;
   const NodeIds& kept_;
 };
+
+// Runs the whole lowered model on the held-out samples. `expected` gives the float model's outputs for each
+// in turn.
+std::vector<OutputError> MeasureOutputs(const Graph& graph, std::span<const Layer> layers,
+                                        const Fitting& fitting, const Model& lowered, const Samples& samples,
+                                        const PlanOptions& options,
+                                        const std::function<std::vector<Datum>(const Inputs&)>& expected);
 
 }  // namespace graphweld::precision

@@ -61,6 +61,14 @@ double ChannelStatistics::Variance(int64_t channel) const {
 void Histogram::Add(const Tensor& tensor) {
   counts_.resize(2 * kBinsPerSign);
   for (const float value : tensor.values<float>()) ++counts_[std::bit_cast<uint32_t>(value) >> kBinShift];
+  const double extreme = LargestMagnitude(tensor);
+  ++tensors_, extremes_ += extreme, squared_extremes_ += extreme * extreme;
+}
+
+double Histogram::SpreadOfExtremes() const {
+  if (extremes_ == 0) return 0;
+  return std::sqrt(
+      std::max(static_cast<double>(tensors_) * squared_extremes_ / (extremes_ * extremes_) - 1, 0.0));
 }
 
 std::vector<Histogram::Bin> Histogram::Bins(bool negative) const {

@@ -33,9 +33,14 @@ class Histogram {
   void Add(const Tensor& tensor);
   // The bins of one sign that hold anything but zeros, the greatest magnitude first.
   std::vector<Bin> Bins(bool negative) const;
+  // The standard deviation of the tensors' greatest magnitudes, over their mean.
+  double SpreadOfExtremes() const;
+  int64_t tensors() const { return tensors_; }
 
  private:
   std::vector<int64_t> counts_;
+  int64_t tensors_ = 0;
+  double extremes_ = 0, squared_extremes_ = 0;
 };
 
 float LargestMagnitude(const Tensor& tensor);

@@ -3,7 +3,6 @@
 
 #include "graph/traversal.h"
 #include "ops/schema/definition.h"
-#include "precision/tune.h"
 #include "precision/write/lowered_model.h"
 #include "precision/write/node_writer.h"
 
@@ -125,6 +124,15 @@ class IntegerWriter {
     return writer.Constant(Tensor(ElementType::kInt8, std::move(dims)), "zero_point");
   }
 
+  // ONNX Runtime refuses a model if it would fuse a product with weights of an outer graph. It folds a
+  // Transpose that moves nothing into a constant of the subgraph, and has no other operator that copies 4-bit
+  // elements.
+  static Value* MadeLocal(NodeWriter& writer, Value* operand) {
+    if (!operand->is_constant()) return operand;
+    return writer.Add("Transpose", {operand},
+                      {{"perm", operand->constant.rank() == 1 ? Dims{0} : Dims{0, 1}}});
+  }
+
   Value* LookUp(NodeWriter& writer, const Node& gather, size_t index) {
     Value* rows = writer.Cast(writer.Add("Gather", {Codes(index), gather.input(1)}), ElementType::kFloat32);
     return writer.Add("Mul", {rows, writer.Add("Gather", {RowScales(index), gather.input(1)})});
@@ -143,6 +151,9 @@ class IntegerWriter {
     } else {
       operands.push_back(OwnZeros(writer, {layer.columns}));
       attributes = {{"axis", int64_t{layer.kind == LayerKind::kProduct}}};
+    }
+    if (layer.precision != Precision::kInt8 && layer.Nodes().size() > 1 && node.graph->owner) {
+      for (Value*& operand : operands) operand = MadeLocal(writer, operand);
     }
     editor_.SetInput(node, 1, writer.Add("DequantizeLinear", operands, attributes));
     editor_.RemoveAttribute(node, "transB");
@@ -183,22 +194,20 @@ class IntegerWriter {
     }
     SetDequantizedWeights(writer, node, index);
     if (const Value* bias = BiasOf(original, layers_[index])) {
-      editor_.SetInput(node, 2,
-                       IntegerBias(writer, *bias, grid.scale, fitting_.weights[index].scales,
-                                   fitting_.weights[index].mean_errors));
+      editor_.SetInput(node, 2, IntegerBias(writer, *bias, grid.scale, fitting_.weights[index].scales));
     }
     if (node.Is("Conv")) awaiting_rounding_[ResultAfterClamp(original, kept_).id] = node.id;
     return operand;
   }
 
   static Value* IntegerBias(NodeWriter& writer, const Value& bias, float operand_scale,
-                            const Tensor& weight_scales, const std::vector<float>& mean) {
+                            const Tensor& weight_scales) {
     Tensor scales(ElementType::kFloat32, weight_scales.dims());
     std::vector<double> codes = bias.constant.ToDoubles();
     for (size_t j = 0; j < codes.size(); ++j) {
       const float scale = scales.mutable_values<float>()[j] =
           operand_scale * weight_scales.values<float>()[j];
-      codes[j] = std::nearbyint((codes[j] + Tune("BIAS", 0) * mean[j]) / scale);
+      codes[j] = std::nearbyint(codes[j] / scale);
     }
     return writer.Add("DequantizeLinear",
                       {writer.Constant(Tensor::FromDoubles(ElementType::kInt32, scales.dims(), codes),
