@@ -370,8 +370,9 @@ def test_the_manual_and_the_comparison_script(binary, root, tmp_path):
     assert re.search(r"Precision: int8 .*Check: +passed", done.stdout, re.DOTALL)
 
     waves = root / "samples" / "waves"
-    words = [waves / "model.onnx", "--precision", "int8-dynamic", "--graphweld", binary]
-    words += ["--tools", "graphweld", "ONNX Runtime"]
+    words = [waves / "model.onnx", "--precision", "int8", "--graphweld", binary, "--tools", "graphweld"]
     words += ["--calibration-data", waves / "calibration", "--test-data", waves / "calibration"]
     table = subprocess.check_output([sys.executable, root / "scripts" / "compare_quantizers.py", *words], text=True)
-    assert len(re.findall(r"\| (graphweld|ONNX Runtime) \| \d\.\d\de-0[3-9] \|", table)) == 2
+    distance, agreement = re.search(r"\| graphweld \| (\S+) \| (\S+) \|", table).groups()
+    assert 0 < float(distance) < 1e-3
+    assert float(agreement) > 0.98
