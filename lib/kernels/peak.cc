@@ -51,20 +51,21 @@ int64_t MultiplyAdd(int64_t rounds, volatile float* result) {
 
 int64_t IntegerMultiplyAdd(int64_t rounds, volatile float* result) {
   constexpr int kChains = 14;
-  const integer::Weights weights = hn::Set(integer::kWeights, static_cast<integer::Weight>(*result + 3));
+  using Dot = integer::FastestDot;
+  const Dot::Weights weights = hn::Set(Dot::WeightTag(), static_cast<Dot::Weight>(*result + 3));
   integer::Sums sums[kChains];
   HWY_UNROLL(16)
   for (int i = 0; i < kChains; ++i) sums[i] = hn::Set(integer::kSums, i + 1);
   for (int64_t round = 0; round < rounds; ++round) {
     // Each sum is its own factor, so that no product can be moved out of the loop.
     HWY_UNROLL(16)
-    for (integer::Sums& sum : sums) sum = integer::Dot(hn::BitCast(integer::kFactors, sum), weights, sum);
+    for (integer::Sums& sum : sums) sum = Dot::Add(hn::BitCast(Dot::FactorTag(), sum), weights, sum);
   }
   integer::Sums total = hn::Zero(integer::kSums);
   HWY_UNROLL(16)
   for (const integer::Sums& sum : sums) total = hn::Xor(total, sum);
   *result = static_cast<float>(hn::ReduceMax(integer::kSums, total));
-  return rounds * kChains * kLanes * integer::kTerms * 2;
+  return rounds * kChains * kLanes * Dot::kTerms * 2;
 }
 
 // Four streams, as the one-row product has.

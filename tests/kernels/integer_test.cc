@@ -276,15 +276,14 @@ TEST_CASE("conversions of codes give the bits of their definitions") {
   }
 }
 
-TEST_CASE("ranges skip NaN, tables take every code, and colours interleave") {
+TEST_CASE("ranges skip NaN, and tables take every code") {
   std::mt19937 random(7);
   std::vector<float> reals(131, 2);
   reals[0] = reals[70] = kNan;
   reals.back() = 5;
   const Codes table = RandomCodes(256, random);
-  Codes in(3 * 101), looked_up, interleaved;
+  Codes in(3 * 101), looked_up;
   for (size_t i = 0; i < in.size(); ++i) looked_up.push_back(table[in[i] = i]);
-  for (size_t i = 0; i < in.size(); ++i) interleaved.push_back(in[i % 3 * 101 + i / 3]);
   for (const Target target : SupportedTargets()) {
     INFO(TargetName(target));
     const ByteKernels& kernels = ByteKernelsFor(target);
@@ -294,8 +293,44 @@ TEST_CASE("ranges skip NaN, tables take every code, and colours interleave") {
     Codes out(in.size());
     kernels.look_up(in.data(), table.data(), out.data(), std::ssize(in));
     CHECK(out == looked_up);
-    kernels.interleave_colours(in.data(), 101, out.data(), 101);
-    CHECK(out == interleaved);
+  }
+}
+
+TEST_CASE("bytes are transposed in squares, as colours, and one by one") {
+  std::mt19937 random(8);
+  for (const auto& [rows, columns] : {std::array{19, 35}, {3, 101}, {3, 7}, {5, 40}}) {
+    const Codes in = RandomCodes(int64_t{rows} * columns, random);
+    Codes expected, out(in.size());
+    for (size_t i = 0; i < in.size(); ++i) expected.push_back(in[i % rows * columns + i / rows]);
+    for (const Target target : SupportedTargets()) {
+      ByteKernelsFor(target).transpose(in.data(), columns, rows, columns, out.data(), rows);
+      CHECK(out == expected);
+    }
+  }
+}
+
+TEST_CASE("weights that could saturate 16 bits are split or refused, and never saturate") {
+  constexpr int64_t kRows = 7, kDepth = 202, kColumns = 77;
+  std::mt19937 random(9);
+  CodedConvolution each({{}, {.input = kRows, .output = kRows}}, kDepth, 0, kDepth, kColumns, 6, random);
+  const Codes extreme = each.codes;
+  std::fill_n(each.input.begin(), kDepth, 255);
+  for (uint8_t& code : each.codes) code = static_cast<int>(random() % 129) - 64;
+  for (const int64_t column : {0, 20, 70, 76}) {
+    for (const auto& [k, pair] : {std::pair(2 * column, 127), {200, -128}, {10, 65}})
+      std::fill_n(each.codes.begin() + column * kDepth + k, 2, pair);
+  }
+  const Gemm gemm = {.a = each.input.data(), .a_zero_point = each.quantization.zero_point};
+  const std::vector<int32_t> expected = each.Sums();
+  WeightMatrix refused = each.weights;
+  refused.data = extreme.data();
+  for (const Target target : SupportedTargets()) {
+    for (const ProductKernel& kernel : IntegerKernelsFor(target)) {
+      INFO(TargetName(target), ": ", kernel.name);
+      CHECK(ProductOn<int32_t>(kernel, gemm, each.pixels(), each.weights) == expected);
+      CHECK(ProductOn<int32_t>(kernel, gemm, each.pixels(), refused).has_value() ==
+            (kernel.name == "integer"));
+    }
   }
 }
 

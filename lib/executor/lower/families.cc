@@ -18,7 +18,8 @@ std::span<const Family> AllFamilies() {
 
       LowerLinear, LowerMatMul, LowerAttention, LowerRotaryEmbedding, LowerRowNormalization,
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
-      LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerTableLookUp, LowerDynamicQuantizeLinear,
+      LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerResizeOfCodes, LowerTableLookUp,
+      LowerDynamicQuantizeLinear,
 
       LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
 

@@ -92,14 +92,45 @@ void LookUpAll(const uint8_t* in, const uint8_t* table, uint8_t* out, int64_t co
     StoreCodes(LookUp(table, LoadCodes(in + i, count - i)), out + i, count - i);
 }
 
-void InterleaveColours(const uint8_t* planes, int64_t plane_stride, uint8_t* out, int64_t pixels) {
-  int64_t i = 0;
-  for (; i + kStrip <= pixels; i += kStrip) {
-    hn::StoreInterleaved3(hn::LoadU(kBytes, planes + i), hn::LoadU(kBytes, planes + plane_stride + i),
-                          hn::LoadU(kBytes, planes + 2 * plane_stride + i), kBytes, out + 3 * i);
+constexpr int kSquare = 16;
+
+// Interleaving row i with row i + 8 rotates the bits of an element's index by one. Four such rounds exchange
+// those of the row with those of the column.
+HWY_INLINE void TransposeSquare(const uint8_t* in, int64_t in_stride, uint8_t* out, int64_t out_stride) {
+  const hn::Full128<uint8_t> row;
+  hn::Vec<decltype(row)> rounds[5][kSquare];
+  HWY_UNROLL(16)
+  for (int i = 0; i < kSquare; ++i) rounds[0][i] = hn::LoadU(row, in + i * in_stride);
+  HWY_UNROLL(32)
+  for (int n = 0; n < 4 * kSquare / 2; ++n) {
+    const int round = n / (kSquare / 2), i = n % (kSquare / 2);
+    rounds[round + 1][2 * i] = hn::InterleaveLower(row, rounds[round][i], rounds[round][i + kSquare / 2]);
+    rounds[round + 1][2 * i + 1] = hn::InterleaveUpper(row, rounds[round][i], rounds[round][i + kSquare / 2]);
   }
-  for (; i < pixels; ++i) {
-    for (int colour = 0; colour < 3; ++colour) out[3 * i + colour] = planes[colour * plane_stride + i];
+  HWY_UNROLL(16)
+  for (int i = 0; i < kSquare; ++i) hn::StoreU(rounds[4][i], row, out + i * out_stride);
+}
+
+// The last square or vector along an axis overlaps the one before it.
+void Transpose(const uint8_t* in, int64_t in_stride, int64_t rows, int64_t columns, uint8_t* out,
+               int64_t out_stride) {
+  if (rows >= kSquare && columns >= kSquare) {
+    for (int64_t row = 0; row < rows; row += kSquare) {
+      for (int64_t column = 0; column < columns; column += kSquare) {
+        const int64_t i = std::min(row, rows - kSquare), j = std::min(column, columns - kSquare);
+        TransposeSquare(in + i * in_stride + j, in_stride, out + j * out_stride + i, out_stride);
+      }
+    }
+  } else if (rows == 3 && out_stride == 3 && columns >= kStrip) {  // The colours of a network's input.
+    for (int64_t column = 0; column < columns; column += kStrip) {
+      const int64_t j = std::min(column, columns - kStrip);
+      hn::StoreInterleaved3(hn::LoadU(kBytes, in + j), hn::LoadU(kBytes, in + in_stride + j),
+                            hn::LoadU(kBytes, in + 2 * in_stride + j), kBytes, out + 3 * j);
+    }
+  } else {
+    for (int64_t j = 0; j < columns; ++j) {
+      for (int64_t i = 0; i < rows; ++i) out[j * out_stride + i] = in[i * in_stride + j];
+    }
   }
 }
 
@@ -191,7 +222,7 @@ constexpr ByteKernels kByteKernels = {.quantize = integer::Quantize,
                                       .quantize_to_floats = integer::QuantizeToFloats,
                                       .range = integer::Range,
                                       .look_up = integer::LookUpAll,
-                                      .interleave_colours = integer::InterleaveColours,
+                                      .transpose = integer::Transpose,
                                       .max_pool = integer::MaxPool,
                                       .average_pool = integer::AveragePool};
 

@@ -1,4 +1,4 @@
-// What lies between the integer products of a quantized model: conversions, tables and pools.
+// What lies between the integer products of a quantized model: conversions, tables, transposes and pools.
 #pragma once
 
 #include <cstdint>
@@ -28,8 +28,9 @@ struct ByteKernels {
   // out[i] = table[in[i]], for a table of 256.
   void (*look_up)(const uint8_t* in, const uint8_t* table, uint8_t* out, int64_t count);
 
-  // Makes three planes that are `plane_stride` apart channels-last.
-  void (*interleave_colours)(const uint8_t* planes, int64_t plane_stride, uint8_t* out, int64_t pixels);
+  // out[column][row] = in[row][column]. The strides are those of the rows of each.
+  void (*transpose)(const uint8_t* in, int64_t in_stride, int64_t rows, int64_t columns, uint8_t* out,
+                    int64_t out_stride);
 
   // Each window must meet the input. A maximum has the quantization of the input, and an average `output`.
   void (*max_pool)(const ByteImages& images, const OutputBlock& block);

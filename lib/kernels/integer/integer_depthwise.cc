@@ -26,6 +26,10 @@ namespace graphweld::kernels::HWY_NAMESPACE {
 namespace integer {
 namespace {
 
+using Dot = ExactDot;
+using Weight = Dot::Weight;
+constexpr int kTerms = Dot::kTerms;
+
 constexpr int kPixels = 8;           // Enough sums to hide the latency of two multipliers.
 constexpr int64_t kMostPixels = 32;  // Of a chunk: the part of the output's width that is done top to bottom.
 constexpr int64_t kRingBytes = 24 << 10;  // With the sums and the weights, this fills a small L1.
@@ -114,8 +118,8 @@ class RowInterleaver {
       : stride_(images.input_stride),
         dilation_(images.window.width.dilation),
         channels_(channels),
-        flip_(hn::Set(kBytes, images.quantization.SignFlip() ^ kFactorOffset)),
-        padding_(hn::Set(kBytes, images.quantization.UnsignedZeroPoint() ^ kFactorOffset)) {
+        flip_(hn::Set(kBytes, images.quantization.SignFlip() ^ Dot::kFactorOffset)),
+        padding_(hn::Set(kBytes, images.quantization.UnsignedZeroPoint() ^ Dot::kFactorOffset)) {
     // Interleaving keeps to blocks of 16 bytes. This order of the channels undoes that beforehand.
     for (int i = 0; i < kLanes; ++i) order_[i] = i % 4 * (kLanes / 4) + i / 4;
   }
@@ -197,7 +201,7 @@ class StripConvolution {
         offsets_(reinterpret_cast<int64_t*>(ring_ + window_.height.Span() * ring_row_bytes_)),
         interleaver_(images, channels),
         finisher_(epilogue, images.output, images.output_stride, channel, channels) {
-    const Sums zero_point = hn::Set(kSums, images.quantization.UnsignedZeroPoint() - kFactorOffset);
+    const Sums zero_point = hn::Set(kSums, images.quantization.UnsignedZeroPoint() - Dot::kFactorOffset);
     for (int v = 0; v < vectors_; ++v) {
       hn::Store(hn::NegMulAdd(zero_point, hn::Load(kSums, FiltersOf(v)), finisher_.Offsets(v)), kSums,
                 initial_ + v * kLanes);
@@ -251,11 +255,11 @@ class StripConvolution {
     for (Sums& sum : sums) sum = hn::Load(kSums, initial_ + vector * kLanes);
     const int64_t *offset = offsets_, *const end = offsets_ + dots_;
     do {
-      const Weights weight = hn::BitCast(kWeights, hn::Load(kSums, weights += kLanes));
+      const Dot::Weights weight = hn::BitCast(Dot::WeightTag(), hn::Load(kSums, weights += kLanes));
       const uint8_t* const from = words + *offset;
       HWY_UNROLL(8)
       for (int i = 0; i < kPixels; ++i)
-        sums[i] = Dot(hn::BitCast(kFactors, hn::Load(kBytes, from + i * step)), weight, sums[i]);
+        sums[i] = Dot::Add(hn::BitCast(Dot::FactorTag(), hn::Load(kBytes, from + i * step)), weight, sums[i]);
     } while (++offset < end);
     HWY_UNROLL(8)
     for (int i = 0; i < kPixels; ++i)

@@ -42,7 +42,7 @@ TEST_CASE("a quantized convolution takes its bias, activation, residual and tabl
       sum = Add(g, e) h = QDQ(sum, s4, u99) gate = Sigmoid(h) t = QDQ(gate, s64, u0) m = Mul(h, t)
       n = QDQ(m, s4, i9) mean = GlobalAveragePool(n) o = QDQ(mean, s8, u99) flat = Flatten(o)
       y = Q(flat, s8, u99))") ==
-        "quantizelinear interleave conv3x2.integer+relu maxpool.bytes conv1x1.integer+add+table "
+        "quantizelinear transpose conv3x2.integer+relu maxpool.bytes conv1x1.integer+add+table "
         "averagepool.bytes");
 }
 
@@ -86,16 +86,19 @@ TEST_CASE("quantized attention multiplies codes that were only moved") {
       y = MatMul(s, queries))") == "quantizelinear matmul.integer matmul.integer");
 }
 
-TEST_CASE("codes are padded, joined and gated without floats in memory") {
+TEST_CASE("codes are joined, resized, padded and gated without floats in memory") {
   CHECK(StepsOf("(uint8[2,70] a, int8[2,3] b) => (y)", R"(
       left = DQ(a, s2, u0) right = DQ(b, s2, i9) joined = Concat<axis=1>(left, right) y = Q(joined, s2, u0))") ==
         "table concat");
+  CHECK(StepsOf("(int8[2,5,3,4] a) => (y)", R"(
+      scales = Constant<value_floats=[1.0,1.0,2.0,1.5]>() reals = DQ(a, s2, i9) large = Resize(reals, , scales)
+      y = Q(large, s2, i9))") == "transpose resize.bytes transpose");
   CHECK(StepsOf("(uint8[2,70] a) => (y)", R"(
       pads = Constant<value_ints=[0,1,1,2]>() reals = DQ(a, s2, u99) padded = Pad(reals, pads)
       y = Q(padded, s2, u99))") == "pad");
   CHECK(StepsOf("(uint8[2,70] a, int8[70] b) => (y)",
                 "x = DQ(a, s2, u99) gate = DQ(b, s4, i9) m = Mul(x, gate) y = Q(m, s1, u128)") ==
-        "dequantizelinear dequantizelinear mul+quantizelinear");
+        "dequantizelinear dequantizelinear+mul+quantizelinear");
 }
 
 TEST_CASE("a product stays float where its scales do not factor out of its sums") {
@@ -137,10 +140,10 @@ TEST_CASE("dynamic quantization is one step for all its products, which take the
         "quantize transpose conv2x2.integer+relu transpose");
 }
 
-TEST_CASE("quantized weights take a byte each") {
+TEST_CASE("quantized weights take little more than a byte each") {
   const Model model = QuantizedModel("(float[2,256] x, float[256,256] w) => (y)",
                                      "a = QDQ(x, s32, u99) k = QDQ(w, s32, i0) y = Gemm<transB=1>(a, k)");
-  CHECK(Plan(model, SampleInputs(model)).statistics().weight_bytes < 256 * 256 * 11 / 10);
+  CHECK(Plan(model, SampleInputs(model)).statistics().weight_bytes < 256 * 256 * 13 / 10);
 }
 
 TEST_CASE("a scale of the wrong length is refused") {

@@ -12,6 +12,7 @@ bool LowerConvInteger(Lowering& lowering, const Node& node);
 
 // A MaxPool of codes, or an average from its DequantizeLinear to its QuantizeLinear.
 bool LowerPoolOfCodes(Lowering& lowering, const Node& node);
+bool LowerResizeOfCodes(Lowering& lowering, const Node& node);
 bool LowerTableLookUp(Lowering& lowering, const Node& node);
 bool LowerDynamicQuantizeLinear(Lowering& lowering, const Node& node);
 

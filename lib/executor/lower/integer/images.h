@@ -6,13 +6,19 @@
 
 #include "executor/lower/conv/layer.h"
 #include "executor/lower/product/epilogue.h"
+#include "executor/prepare/quantization/quantizers.h"
 #include "support/integers.h"
 
 namespace graphweld {
 
 // Whether the value is of bytes and has one or two spatial axes.
-bool IsImageOfCodes(const Value* value);
-RowsView ReadImageOfCodes(Lowering& lowering, const Value& value);
+inline bool IsImageOfCodes(const Value* value) {
+  return IsByte(value) && (value->type.rank() == 3 || value->type.rank() == 4);
+}
+
+inline RowsView ReadImageOfCodes(Lowering& lowering, const Value& value) {
+  return ReadMatrix(lowering, value, ChannelsLast(value.type.rank()));
+}
 
 // Calls compute(block, worker) on blocks of output rows, counted through all images, and of channels. Where
 // there are too few rows, the threads share the channels in multiples of `channel_unit`.

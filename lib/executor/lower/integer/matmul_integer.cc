@@ -36,7 +36,7 @@ bool LowerIntegerLinear(Lowering& lowering, const Node& node) {
                               stored.transposed ? WeightLayout{1, depth} : WeightLayout{columns, 1},
                               StrCat("linear integer ", rows, "x", depth, "->", columns));
   const SumOperands operands(lowering, epilogue);
-  lowering.Emit(product.StepName("linear") + epilogue.Suffix(), [=](ThreadPool& pool) {
+  lowering.Emit("linear.integer" + epilogue.Suffix(), [=](ThreadPool& pool) {
     const kernels::IntegerEpilogue whole = operands.Whole();
     product.Run(pool, {.a = left.view.bytes(),
                        .a_stride = left.stride,
@@ -75,7 +75,7 @@ bool LowerIntegerBatches(Lowering& lowering, const Node& node) {
                                .result = epilogue.ResultType()},
                               in_batches(lowering.Read(*node.input(1))));
   const SumOperands operands(lowering, epilogue);
-  lowering.Emit(product.StepName("matmul") + epilogue.Suffix(), [=](ThreadPool& pool) {
+  lowering.Emit("matmul.integer" + epilogue.Suffix(), [=](ThreadPool& pool) {
     const kernels::IntegerEpilogue whole = operands.Whole();
     product.RunEach(pool, [&](int64_t matrix) {
       return kernels::Gemm{.a = MatrixAt(a, matrix),

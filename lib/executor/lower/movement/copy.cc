@@ -31,7 +31,11 @@ Loop TilesOf(const Loop& loop, int64_t tile) {
 }  // namespace
 
 StridedCopier::StridedCopier(const View& from, const View& to, kernels::Target target)
-    : from_(from), to_(to), width_(SizeOf(to.type)), kernels_(&kernels::TransposeKernelsFor(target)) {
+    : from_(from),
+      to_(to),
+      width_(SizeOf(to.type)),
+      kernels_(&kernels::TransposeKernelsFor(target)),
+      byte_kernels_(&kernels::ByteKernelsFor(target)) {
   Ensure(from.dims == to.dims && from.type == to.type, "a copy between different tensors");
   outer_ = MergeLoops(std::vector{from, to}, to.Order());
   columns_ = outer_.back();
@@ -58,6 +62,9 @@ void StridedCopier::CopyTile(const std::byte* from, std::byte* to, int64_t rows,
   } else if (transposes_ && width_ == sizeof(float)) {
     kernels_->transpose(reinterpret_cast<const float*>(from), columns_.strides[kFrom], columns, rows,
                         reinterpret_cast<float*>(to), rows_.strides[kTo]);
+  } else if (transposes_ && width_ == 1) {
+    byte_kernels_->transpose(reinterpret_cast<const uint8_t*>(from), columns_.strides[kFrom], columns, rows,
+                             reinterpret_cast<uint8_t*>(to), rows_.strides[kTo]);
   } else {
     const auto copy = width_ == 1   ? CopyByElements<uint8_t>
                       : width_ == 2 ? CopyByElements<uint16_t>

@@ -8,6 +8,7 @@
 #include "executor/memory/loop_nest.h"
 #include "executor/memory/view.h"
 #include "executor/runtime/thread_pool.h"
+#include "kernels/integer/bytes.h"
 #include "kernels/rows/transpose.h"
 
 namespace graphweld {
@@ -31,6 +32,7 @@ class StridedCopier {
   View from_, to_;
   int64_t width_;  // Of an element.
   const kernels::TransposeKernels* kernels_;
+  const kernels::ByteKernels* byte_kernels_;
   std::vector<Loop> outer_;  // The last two step through the tiles.
   Loop rows_, columns_;
   int64_t tile_rows_ = 1, tile_columns_ = 1;

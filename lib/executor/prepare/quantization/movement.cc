@@ -11,6 +11,11 @@ namespace {
 
 bool MovesFirstInput(const Node& node) {
   if (node.Is("MaxPool")) return !node.output(1) && node.input(0)->type.rank() <= 4;
+  if (node.Is("Resize")) {
+    const Op resize(node);
+    return node.input(0)->type.rank() == 4 && resize.String("mode") == "nearest" &&
+           resize.String("coordinate_transformation_mode") != "tf_crop_and_resize";
+  }
   if (node.Is("Pad")) {
     const Value* fill = node.input(2);
     return node.inputs.size() > 1 &&

@@ -81,9 +81,15 @@ void DeferDequantizers(std::vector<const Node*>& sorted) {
   reordered.reserve(sorted.size());
   std::set<std::pair<int, const Node*>> deferred;  // By id, so that the order does not depend on addresses.
   for (const Node* node : sorted) {
+    const int64_t first = std::ssize(reordered);
     for (const Value* input : node->inputs) {
       if (input && input->producer && deferred.erase({input->producer->id, input->producer}))
         reordered.push_back(input->producer);
+    }
+    // A broadcast operand cannot join its reader's step. It comes first, so that the full-sized one can.
+    if (std::ssize(reordered) > first + 1) {
+      std::ranges::stable_sort(reordered.begin() + first, reordered.end(), {},
+                               [](const Node* each) { return each->output()->type.StaticSize(); });
     }
     if (IsDeferrable(*node)) {
       deferred.emplace(node->id, node);
