@@ -217,7 +217,8 @@ TEST_CASE("the sums of an integer product go through scales, additions, clamps a
   }
   IntegerEpilogue integer = {offsets.data(), scales.data(), 0.25f, 2};
   integer.requantizations[0] = {.low = -150, .high = 200, .output = {2, -7, true}, .table = table.data()};
-  integer.requantizations[1] = {{0.5f, 5, true}, bias.data(), addend.data(), kColumns, {0.25f, 131}};
+  integer.requantizations[1] = {{0.5f, 5, true}, scales.data(), bias.data(),
+                                addend.data(),   kColumns,      {0.25f, 131}};
   integer.requantizations[1].output = {0.5f, 99};
   std::vector<float> floats;
   Codes codes, rectified;
@@ -228,7 +229,8 @@ TEST_CASE("the sums of an integer product go through scales, additions, clamps a
       const auto& [first, second, unused] = integer.requantizations;
       const double before =
           RealOf(table[CodeOf(std::clamp(real, -150.0, 200.0), first.output)], second.input);
-      return CodeOf(before + bias[j] + RealOf(addend[i], second.addend_quantization), second.output);
+      return CodeOf(before * scales[j] + bias[j] + RealOf(addend[i], second.addend_quantization),
+                    second.output);
     };
     codes.push_back(rounded_twice(floats[i]));
     rectified.push_back(rounded_twice(floats[i] < 0 ? floats[i] / 8 : floats[i]));

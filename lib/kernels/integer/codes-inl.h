@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstdint>
@@ -68,18 +69,32 @@ class CodeRounder {
         highest_(hn::Set(kBytes, HighestCode(quantization, high))),
         flip_(hn::Set(kBytes, quantization.SignFlip())) {}
 
-  // quotients(v) gives vector v of the strip.
+  // quotients(v) gives vector v of the strip. Only the first `count` codes are wanted.
   template <class Quotients>
-  HWY_INLINE Bytes operator()(Quotients quotients) const {
+  HWY_INLINE Bytes operator()(Quotients quotients, int64_t count = kStrip) const {
     const hn::Repartition<int16_t, FloatTag> halves;
-    const auto first = hn::OrderedDemote2To(halves, Rounded(quotients(0)), Rounded(quotients(1)));
-    const auto second = hn::OrderedDemote2To(halves, Rounded(quotients(2)), Rounded(quotients(3)));
-    return hn::Xor(hn::Min(hn::OrderedDemote2To(kBytes, first, second), highest_), flip_);
+    const auto first = hn::ReorderDemote2To(halves, Rounded(quotients(0)), Rounded(quotients(1)));
+    const auto second = count > kStrip / 2
+                            ? hn::ReorderDemote2To(halves, Rounded(quotients(2)), Rounded(quotients(3)))
+                            : first;
+    const Bytes codes = hn::Xor(hn::Min(hn::ReorderDemote2To(kBytes, first, second), highest_), flip_);
+    if constexpr (kBlocks == 1) return codes;
+    return hn::BitCast(
+        kBytes, hn::TableLookupLanes(hn::BitCast(kSums, codes), hn::SetTableIndices(kSums, kOrder.data())));
   }
 
  private:
   // Adding this leaves the nearest integer in the low bits. The bits of larger sums are larger integers too.
   static constexpr float kRounder = 0x1.8p23f;
+
+  // Narrowing keeps to blocks of 16 bytes, each of which gets four codes of each vector. This puts them in
+  // order.
+  static constexpr int kBlocks = kStrip / 16;
+  static constexpr auto kOrder = [] {
+    std::array<int32_t, kLanes> order = {};
+    for (int i = 0; i < kLanes; ++i) order[i] = i % kBlocks * kStripVectors + i / kBlocks;
+    return order;
+  }();
 
   static HWY_INLINE uint8_t HighestCode(const Quantization& quantization, float high) {
     const auto rounded = static_cast<int>(std::clamp(high, -256.0f, 256.0f) + kRounder - kRounder);

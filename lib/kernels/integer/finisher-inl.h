@@ -32,10 +32,12 @@ class StripFinisher {
   void Finish(int32_t* sums, int64_t row, int64_t rows) const;
 
  private:
-  // What a requantization multiplies and adds to get its quotients.
+  // What a requantization multiplies and adds to get its quotients, and the bounds of those. The first one's
+  // `scales` and `bias` give real numbers instead unless rounds_sums_.
   struct Terms {
+    HWY_ALIGN float scales[kStrip];
     HWY_ALIGN float bias[kStrip];
-    float input_scale, addend_scale;
+    float addend_scale, low, high;
   };
 
   void WriteFloats(const int32_t* sums, int64_t row, int64_t rows, float* to, int64_t stride) const;
@@ -48,10 +50,9 @@ class StripFinisher {
   GemmEpilogue epilogue_;  // From the strip's first column on.
   void* c_;
   int64_t c_stride_, column_, columns_;
-  // Nothing but a scale and a bias lies between the sums and their first rounding. Both then hold quotients.
+  // Nothing but a scale and a bias lies between the sums and their first rounding.
   bool rounds_sums_ = false;
   HWY_ALIGN int32_t offsets_[kStrip];
-  HWY_ALIGN float scales_[kStrip];
   Terms terms_[kMostRequantizations];
 };
 

@@ -16,10 +16,10 @@ HWY_BEFORE_NAMESPACE();
 namespace graphweld::kernels::HWY_NAMESPACE::integer {
 namespace {
 
-// to = from * factor / divisor for a strip, with zeros after `columns` and in place of a null `from`.
-void ScaleColumns(const float* from, int64_t columns, float factor, float divisor, float* to) {
+// to = from * factor / divisor for a strip. `missing` stands in for a null `from` and after `columns`.
+void ScaleColumns(const float* from, float missing, int64_t columns, float factor, float divisor, float* to) {
   for (int64_t j = 0; j < kStrip; j += kLanes) {
-    const Floats given = from && j < columns ? LoadUpTo(from + j, columns - j) : hn::Zero(kFloats);
+    const Floats given = from && j < columns ? LoadUpTo(from + j, columns - j) : hn::Set(kFloats, missing);
     const Floats scaled = hn::Mul(given, hn::Set(kFloats, factor));
     hn::Store(divisor == 1 ? scaled : hn::Div(scaled, hn::Set(kFloats, divisor)), kFloats, to + j);
   }
@@ -36,10 +36,21 @@ struct StripOfFloats {
 
 HWY_INLINE Floats LoadSums(const int32_t* from) { return hn::ConvertTo(kFloats, hn::Load(kSums, from)); }
 
-// Subtracting the zero point of codes is left to the bias.
-float OriginOf(const Quantization& codes, float scale) {
-  return static_cast<float>(codes.UnsignedZeroPoint()) * scale;
-}
+// A strip of codes less their zero point.
+class CentredCodes {
+ public:
+  HWY_INLINE CentredCodes(const uint8_t* from, int64_t count, const Quantization& quantization)
+      : codes_(from, count, quantization.SignFlip()),
+        zero_point_(hn::Set(kSums, quantization.UnsignedZeroPoint())) {}
+
+  HWY_INLINE Floats operator[](int vector) const {
+    return hn::ConvertTo(kFloats, hn::Sub(codes_[vector], zero_point_));
+  }
+
+ private:
+  WidenedCodes codes_;
+  Sums zero_point_;
+};
 
 }  // namespace
 
@@ -57,19 +68,19 @@ StripFinisher::StripFinisher(const GemmEpilogue& epilogue, void* c, int64_t c_st
   rounds_sums_ = integer->requantization_count > 0 && !epilogue.residual && !NeedsFinish(epilogue) &&
                  epilogue.activation.kind == ActivationKind::kNone;
   const float divisor = rounds_sums_ ? integer->requantizations[0].output.scale : 1;
-  ScaleColumns(integer->scales + first, columns, integer->factor, divisor, scales_);
-  ScaleColumns(epilogue_.bias, columns, 1, divisor, terms_[0].bias);
+  ScaleColumns(integer->scales + first, 0, columns, integer->factor, divisor, terms_[0].scales);
+  ScaleColumns(epilogue_.bias, 0, columns, 1, divisor, terms_[0].bias);
   for (int index = 0; index < integer->requantization_count; ++index) {
     const Requantization& step = integer->requantizations[index];
+    const float scale = step.output.scale;
     Terms& terms = terms_[index];
-    if (index > 0)
-      ScaleColumns(step.bias ? step.bias + first : nullptr, columns, 1, step.output.scale, terms.bias);
-    terms.input_scale = index > 0 ? step.input.scale / step.output.scale : 0;
-    terms.addend_scale = step.addend ? step.addend_quantization.scale / step.output.scale : 0;
-    const Floats origin = hn::Set(kFloats, OriginOf(step.input, terms.input_scale) +
-                                               OriginOf(step.addend_quantization, terms.addend_scale));
-    MapElements(kFloats, terms.bias, terms.bias, kStrip,
-                [&](Floats x) HWY_ATTR { return hn::Sub(x, origin); });
+    terms.addend_scale = step.addend_quantization.scale / scale;
+    terms.low = step.low / scale;
+    terms.high = step.high / scale;
+    if (index == 0) continue;
+    ScaleColumns(step.scales ? step.scales + first : nullptr, 1, columns, step.input.scale, scale,
+                 terms.scales);
+    ScaleColumns(step.bias ? step.bias + first : nullptr, 0, columns, 1, scale, terms.bias);
   }
 }
 
@@ -79,7 +90,7 @@ void StripFinisher::WriteFloats(const int32_t* sums, int64_t row, int64_t rows, 
   const Activation clamp = ClampOf(epilogue);
   const Floats low = hn::Set(kFloats, clamp.alpha), high = hn::Set(kFloats, clamp.beta);
   const bool clamps = epilogue.activation.kind == ActivationKind::kClamp;
-  const float *const scales = scales_, *const bias = terms_[0].bias;
+  const float *const scales = terms_[0].scales, *const bias = terms_[0].bias;
   const int64_t columns = columns_;
   for (int64_t r = 0; r < rows; ++r) {
     const float* residual = epilogue.residual ? epilogue.residual + r * epilogue.residual_stride : nullptr;
@@ -97,7 +108,7 @@ void StripFinisher::WriteFloats(const int32_t* sums, int64_t row, int64_t rows, 
 template <class Quotients>
 HWY_INLINE void StripFinisher::WriteCodes(int index, int64_t row, int64_t rows, Quotients quotients) const {
   const Requantization& step = epilogue_.integer->requantizations[index];
-  const CodeRounder round(step.output, step.low / step.output.scale, step.high / step.output.scale);
+  const CodeRounder round(step.output, terms_[index].low, terms_[index].high);
   const int64_t stride = c_stride_, columns = columns_;
   uint8_t* const to = static_cast<uint8_t*>(c_) + row * stride + column_;
   const uint8_t* const table = step.table;
@@ -105,28 +116,26 @@ HWY_INLINE void StripFinisher::WriteCodes(int index, int64_t row, int64_t rows, 
     StoreCodes(table ? LookUp(table, codes) : codes, to + r * stride, columns);
   };
   if (!step.addend) {
-    for (int64_t r = 0; r < rows; ++r) write(r, round(quotients(r)));
+    for (int64_t r = 0; r < rows; ++r) write(r, round(quotients(r), columns));
     return;
   }
   const int64_t addend_stride = step.addend_stride;
   const uint8_t* const addend =
       step.addend + (epilogue_.first_row + row) * addend_stride + epilogue_.first_column;
-  const uint8_t flip = step.addend_quantization.SignFlip();
+  const Quantization quantization = step.addend_quantization;
   const Floats scale = hn::Set(kFloats, terms_[index].addend_scale);
   for (int64_t r = 0; r < rows; ++r) {
-    const WidenedCodes codes(addend + r * addend_stride, columns, flip);
+    const CentredCodes codes(addend + r * addend_stride, columns, quantization);
     const auto own = quotients(r);
-    write(r, round([&](int v) HWY_ATTR {
-            return hn::Add(own(v), hn::Mul(hn::ConvertTo(kFloats, codes[v]), scale));
-          }));
+    write(r, round([&](int v) HWY_ATTR { return hn::MulAdd(codes[v], scale, own(v)); }, columns));
   }
 }
 
 HWY_FLATTEN void StripFinisher::RoundSums(const int32_t* sums, int64_t row, int64_t rows) const {
-  const StripOfFloats scales(scales_), bias(terms_[0].bias);
+  const StripOfFloats scales(terms_[0].scales), bias(terms_[0].bias);
   WriteCodes(0, row, rows, [&](int64_t r) HWY_ATTR {
     return [&, from = sums + r * kStrip](int v) HWY_ATTR {
-      return hn::Add(hn::Mul(LoadSums(from + v * kLanes), scales.vectors[v]), bias.vectors[v]);
+      return hn::MulAdd(LoadSums(from + v * kLanes), scales.vectors[v], bias.vectors[v]);
     };
   });
 }
@@ -142,15 +151,13 @@ HWY_FLATTEN void StripFinisher::RoundFloats(const float* reals, int64_t row, int
 }
 
 HWY_FLATTEN void StripFinisher::RoundAgain(int index, int64_t row, int64_t rows) const {
-  const StripOfFloats bias(terms_[index].bias);
-  const Floats scale = hn::Set(kFloats, terms_[index].input_scale);
-  const uint8_t flip = epilogue_.integer->requantizations[index].input.SignFlip();
+  const StripOfFloats scales(terms_[index].scales), bias(terms_[index].bias);
+  const Quantization input = epilogue_.integer->requantizations[index].input;
   const int64_t stride = c_stride_, columns = columns_;
   const uint8_t* const from = static_cast<uint8_t*>(c_) + row * stride + column_;
   WriteCodes(index, row, rows, [&](int64_t r) HWY_ATTR {
-    return [&, codes = WidenedCodes(from + r * stride, columns, flip)](int v) HWY_ATTR {
-      return hn::Add(hn::Mul(hn::ConvertTo(kFloats, codes[v]), scale), bias.vectors[v]);
-    };
+    return [&, codes = CentredCodes(from + r * stride, columns, input)](int v)
+               HWY_ATTR { return hn::MulAdd(codes[v], scales.vectors[v], bias.vectors[v]); };
   });
 }
 

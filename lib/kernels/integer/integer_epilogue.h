@@ -4,7 +4,8 @@
 //   * (factor * scales), GemmEpilogue       a float result here,
 //   each requantization in turn             and a result of bytes here.
 //
-// No step contracts a multiplication with an addition, so only an activation can make targets differ.
+// A float result has the bits of separate Cast, Mul and Add nodes. A requantization folds its scales into one
+// factor, so it may round a number that lies within a float's precision of a tie the other way.
 #pragma once
 
 #include <array>
@@ -15,11 +16,12 @@
 
 namespace graphweld::kernels {
 
-// codes = table[quantize(clamp(x + bias + addend))]. For the first requantization of a product, x is its
-// float result, and `bias` is left to GemmEpilogue. For a later one, x is what the codes before it stand for.
+// codes = table[quantize(clamp(x * scales + bias + addend))]. For the first requantization of a product, x is
+// its float result, which has its scales and bias already. For a later one, x is what the codes before it
+// stand for.
 struct Requantization {
-  Quantization input;               // Of the codes before it.
-  const float* bias = nullptr;      // Optional; one for each column.
+  Quantization input;                              // Of the codes before it.
+  const float *scales = nullptr, *bias = nullptr;  // Each optional; one for each column.
   const uint8_t* addend = nullptr;  // Optional; indexed like C. Not after a residual or an activation.
   int64_t addend_stride = 0;
   Quantization addend_quantization;

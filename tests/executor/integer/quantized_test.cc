@@ -53,6 +53,20 @@ TEST_CASE("a residual in codes is added before the only rounding, whichever bran
             .ends_with("conv1x1.integer conv1x3.integer+add+clip transpose"));
 }
 
+TEST_CASE("a BatchNormalization that was not folded joins the convolution, before or after its rounding") {
+  const char* signature = "(float[1,3,4,5] x, float[6,3,1,1] w) => (y)";
+  const std::string convolution = R"(a = QDQ(x, s32, u99) k = QDQ(w, s8, i0) c = Conv(a, k)
+      variance = Constant<value_floats=[1.0,4.0,0.25,1.0,16.0,4.0]>())";
+  const auto normalized = [](const char* name) {
+    return StrCat(" n = BatchNormalization<epsilon=0.0>(", name,
+                  ", each, shifts, shifts, variance) y = Q(n, s32, i9)");
+  };
+  CHECK(StepsOf(signature, convolution + normalized("c")) ==
+        "quantizelinear transpose conv1x1.integer transpose");
+  CHECK(StepsOf(signature, convolution + " d = QDQ(c, s8, u128)" + normalized("d")) ==
+        "quantizelinear transpose conv1x1.integer+scale transpose");
+}
+
 TEST_CASE("depthwise and grouped convolutions are integer too") {
   const auto with_weights = [](const std::string& dims, int groups) {
     return StepsOf(StrCat("(float[2,6,7,19] x, float[", dims, "] w) => (y)"),

@@ -22,6 +22,12 @@ struct InputScaling {
   explicit operator bool() const { return !scale.empty() || gate != nullptr; }
 };
 
+struct ChannelAffine {
+  std::vector<double> scale, shift;
+};
+// What a BatchNormalization of `input` does to each channel, if its parameters are constants.
+std::optional<ChannelAffine> AffineOfBatchNormalization(const Node& node, const Value& input);
+
 // epilogue(conv(scaling(input)))
 struct Convolution {
   LayerShape shape;

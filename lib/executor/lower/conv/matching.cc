@@ -53,19 +53,10 @@ bool Compose(const Node& node, const Value& input, InputScaling& scaling) {
   const size_t channels = DimsOf(input)[1];
   std::vector<double> scale(channels, 1), shift(channels, 0);
   if (node.Is("BatchNormalization")) {
-    const Op op(node);
-    if (node.input(0) != &input || node.outputs.size() != 1 || op.FindInt("training_mode") == 1) return false;
-    std::vector<double> operands[4];
-    for (int i = 0; i < 4; ++i) {
-      if (!node.input(i + 1)->is_constant() || node.input(i + 1)->constant.size() != channels) return false;
-      operands[i] = node.input(i + 1)->constant.ToDoubles();
-    }
-    const auto& [gamma, beta, mean, variance] = operands;
-    const double epsilon = op.Float("epsilon");
-    for (size_t c = 0; c < channels; ++c) {
-      scale[c] = gamma[c] / std::sqrt(variance[c] + epsilon);
-      shift[c] = beta[c] - mean[c] * scale[c];
-    }
+    const std::optional<ChannelAffine> affine = AffineOfBatchNormalization(node, input);
+    if (!affine) return false;
+    scale = affine->scale;
+    shift = affine->shift;
   } else if (node.Is("Mul") || node.Is("Add")) {
     const Value& operand = *Partner(node, input);
     if (!operand.is_constant() || !IsPerChannel(operand, input, 1)) return false;
@@ -121,6 +112,25 @@ std::optional<Convolution> MatchScaledConv(const Lowering& lowering, const Node&
 }
 
 }  // namespace
+
+std::optional<ChannelAffine> AffineOfBatchNormalization(const Node& node, const Value& input) {
+  const Op op(node);
+  if (node.input(0) != &input || node.outputs.size() != 1 || op.FindInt("training_mode") == 1) return {};
+  const size_t channels = DimsOf(input)[1];
+  std::vector<double> operands[4];
+  for (int i = 0; i < 4; ++i) {
+    if (!node.input(i + 1)->is_constant() || node.input(i + 1)->constant.size() != channels) return {};
+    operands[i] = node.input(i + 1)->constant.ToDoubles();
+  }
+  const auto& [gamma, beta, mean, variance] = operands;
+  const double epsilon = op.Float("epsilon");
+  ChannelAffine affine = {gamma, beta};
+  for (size_t c = 0; c < channels; ++c) {
+    affine.scale[c] /= std::sqrt(variance[c] + epsilon);
+    affine.shift[c] -= mean[c] * affine.scale[c];
+  }
+  return affine;
+}
 
 std::string Convolution::Name(std::string_view algorithm) const {
   std::string name = scaling ? "scale+" : "";

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "executor/lower/activations.h"
+#include "executor/lower/conv/convolution.h"
 #include "executor/prepare/quantization/quantizers.h"
 #include "support/text.h"
 
@@ -54,6 +55,9 @@ class Cursor {
     return axis >= 0 && constant.dims()[axis] == columns_ ? constant : Tensor();
   }
 
+  // Whether the columns are axis 1, along which a BatchNormalization works.
+  bool HasChannelsAsColumns() const { return HasRows() && at_.order.back() == 1; }
+
   void Advance() {
     nodes_.push_back(Next());
     at_.value = nodes_.back()->output();
@@ -72,8 +76,33 @@ class Cursor {
   std::vector<const Node*> nodes_;
 };
 
-// From the sums to (sums + offsets) * factor * scales + bias, into which any run of constant Muls and Adds
-// folds.
+// Follows x * scales + bias, either of which may be missing, with another such function.
+bool ComposeAffine(const Tensor& next_scales, const Tensor& next_bias, Tensor& scales, Tensor& bias) {
+  if ((!next_scales && !next_bias) || (next_scales && !AreFinite(next_scales)) ||
+      (next_bias && !AreFinite(next_bias)))
+    return false;
+  if (next_scales) scales = scales ? CombinedColumns(scales, next_scales, std::multiplies()) : next_scales;
+  if (next_scales && bias) bias = CombinedColumns(bias, next_scales, std::multiplies());
+  if (next_bias) bias = bias ? CombinedColumns(bias, next_bias, std::plus()) : next_bias;
+  return true;
+}
+
+// The same with the next node, if that is a Mul, an Add or a BatchNormalization by constants for each column.
+bool TakeAffine(const Cursor& cursor, Tensor& scales, Tensor& bias) {
+  const Node* node = cursor.Next();
+  if (!node || !node->Is("BatchNormalization")) {
+    return ComposeAffine(cursor.ByColumn(cursor.NextOperand("Mul")),
+                         cursor.ByColumn(cursor.NextOperand("Add")), scales, bias);
+  }
+  const std::optional<ChannelAffine> affine =
+      cursor.HasChannelsAsColumns() ? AffineOfBatchNormalization(*node, *cursor.at().value) : std::nullopt;
+  const auto floats = [](const std::vector<double>& values) {
+    return Tensor::FromDoubles(ElementType::kFloat32, {std::ssize(values)}, values);
+  };
+  return affine && ComposeAffine(floats(affine->scale), floats(affine->shift), scales, bias);
+}
+
+// From the sums to (sums + offsets) * factor * scales + bias.
 class ScalingMatcher {
  public:
   ScalingMatcher(const Lowering& lowering, SumEpilogue& epilogue)
@@ -84,7 +113,8 @@ class ScalingMatcher {
     if (epilogue_.offsets) cursor_.Advance();
     if (const Node* cast = cursor_.Next(); cast && cast->Is("Cast") && IsFloat32(cast->output())) {
       cursor_.Advance();
-      while (TakeFactor() || TakeScales() || TakeBias()) cursor_.Advance();
+      while (TakeFactor() || TakeAffine(cursor_, epilogue_.scales, epilogue_.floats.made_bias))
+        cursor_.Advance();
       const int64_t columns = epilogue_.floats.columns;
       if (!epilogue_.scales)
         epilogue_.scales = Tensor::FromDoubles(ElementType::kFloat32, {columns}, std::vector(columns, 1.0));
@@ -113,27 +143,6 @@ class ScalingMatcher {
     if (!epilogue_.scales) return false;
     epilogue_.factor = product->input(computed);
     if (operand->SoleUser() && lowering_.CanAbsorb(*product)) cursor_.AlsoAbsorb(*product);
-    return true;
-  }
-
-  bool TakeScales() {
-    const Tensor scales = cursor_.ByColumn(cursor_.NextOperand("Mul"));
-    if (!scales || !AreFinite(scales)) return false;
-    Tensor& bias = epilogue_.floats.made_bias;
-    if (!epilogue_.scales) {
-      epilogue_.scales = scales;
-    } else {
-      epilogue_.scales = CombinedColumns(epilogue_.scales, scales, std::multiplies());
-    }
-    if (bias) bias = CombinedColumns(bias, scales, std::multiplies());
-    return true;
-  }
-
-  bool TakeBias() {
-    const Tensor addend = cursor_.ByColumn(cursor_.NextOperand("Add"));
-    if (!addend || !AreFinite(addend)) return false;
-    Tensor& bias = epilogue_.floats.made_bias;
-    bias = bias ? CombinedColumns(bias, addend, std::plus()) : addend;
     return true;
   }
 
@@ -177,9 +186,7 @@ bool TakeRequantization(const Lowering& lowering, Before before, SumEpilogue& ep
     if (!input) return false;
     match.numbers.input = *input;
     cursor.Advance();
-    match.bias = cursor.ByColumn(cursor.NextOperand("Add"));
-    if (match.bias && !AreFinite(match.bias)) return false;
-    if (match.bias) cursor.Advance();
+    while (TakeAffine(cursor, match.scales, match.bias)) cursor.Advance();
   }
   if (before != Before::kFloatEpilogue) {
     TakeAddedCodes(lowering, cursor, match);
@@ -207,8 +214,11 @@ std::string SumEpilogue::Suffix() const {
   for (const RequantizationMatch& each : requantizations) {
     const auto clamp = kernels::Activation::Clamp(each.numbers.low, each.numbers.high);
     const bool clamps = std::isfinite(clamp.alpha) || std::isfinite(clamp.beta);
-    suffix += StrCat(each.bias ? "+bias" : "", each.addend ? "+add" : "", clamps ? "+" : "",
-                     clamps ? NameOf(clamp) : "", each.table ? "+table" : "");
+    suffix += StrCat(each.scales ? "+scale"
+                     : each.bias ? "+bias"
+                                 : "",
+                     each.addend ? "+add" : "", clamps ? "+" : "", clamps ? NameOf(clamp) : "",
+                     each.table ? "+table" : "");
   }
   return suffix;
 }
@@ -244,7 +254,7 @@ SumOperands::SumOperands(Lowering& lowering, const SumEpilogue& epilogue)
     kernels::Requantization& numbers = numbers_.requantizations[numbers_.requantization_count++];
     numbers = each.numbers;
     numbers.addend_stride = addend.stride;
-    requantizations_.push_back({read(each.bias), read(each.table), addend.view});
+    requantizations_.push_back({read(each.scales), read(each.bias), read(each.table), addend.view});
   }
   result_ = WriteResult(lowering, epilogue.floats);
 }
@@ -255,6 +265,7 @@ kernels::IntegerEpilogue SumOperands::Whole() const {
   whole.scales = scales_.data();
   if (factor_) whole.factor = *factor_.data();
   for (size_t i = 0; i < requantizations_.size(); ++i) {
+    whole.requantizations[i].scales = requantizations_[i].scales.data();
     whole.requantizations[i].bias = requantizations_[i].bias.data();
     whole.requantizations[i].table = requantizations_[i].table.bits<uint8_t>();
     whole.requantizations[i].addend = requantizations_[i].addend.bits<uint8_t>();

@@ -12,7 +12,7 @@ namespace graphweld {
 // A kernels::Requantization, with tensors and values in place of its pointers.
 struct RequantizationMatch {
   kernels::Requantization numbers;
-  Tensor bias, table;
+  Tensor scales, bias, table;
   OrderedValue addend;
 };
 
@@ -46,7 +46,7 @@ class SumOperands {
 
  private:
   struct RequantizationOperands {
-    View bias, table, addend;
+    View scales, bias, table, addend;
   };
 
   EpilogueOperands floats_;
