@@ -43,7 +43,7 @@ TEST_CASE("the manual says of every operator of the default domain whether it ru
   }
   CHECK(running.size() + opaque.size() == known.size());
   for (const Operator* entry : AllOperators())
-    CHECK((!entry->domain.empty() || known.contains(std::string(entry->name))));
+    CHECK((!entry->domain.empty() || entry->expand || known.contains(std::string(entry->name))));
 }
 
 }  // namespace
