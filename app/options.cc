@@ -156,6 +156,8 @@ void AddPipelineFlags(Flags& flags, PipelineSettings& settings) {
         settings.opset =
             text == "latest" ? kLastOpset : static_cast<int>(ParseInteger(text, kFirstOpset, kLastOpset));
       });
+  flags.Switch("--standard-operators", settings.standard_operators,
+               "Replace com.microsoft operators by their standard forms");
   flags.Custom("--fold-limit,--size-threshold", "SIZE", Arity::kOne,
                "The most by which folding may grow the model (default 3%, and 64MB for one node)",
                [&settings](const std::string& text) { settings.fold_limit_bytes = ParseByteSize(text); });

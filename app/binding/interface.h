@@ -7,7 +7,7 @@
 #pragma GCC visibility push(default)
 extern "C" {
 
-enum GraphweldKind : int32_t { kGraphweldNothing, kGraphweldTensor, kGraphweldSequence };
+enum GraphweldKind : int32_t { kGraphweldNothing, kGraphweldTensor, kGraphweldSequence, kGraphweldMaps };
 
 // An input or output of a model, without a copy of its elements.
 struct GraphweldValue {
@@ -18,6 +18,7 @@ struct GraphweldValue {
   int64_t cache_length;  // How much of that axis is filled; `dims` has its capacity.
   const int64_t* dims;
   // Row-major elements. Those of a sequence are GraphweldValues, and so are strings, as tensors of uint8.
+  // A sequence of maps, which is only ever an output, holds the keys and then the values of each map.
   const void* data;
   const void* tensor;  // Of an output: for graphweld_keep.
 };

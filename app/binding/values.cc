@@ -55,8 +55,9 @@ GraphweldValue ValueStore::Describe(const Datum& datum) {
   GraphweldValue value{.kind = kGraphweldNothing, .cache_axis = -1};
   if (datum.is_sequence) {
     std::vector<GraphweldValue>& items = lists_.emplace_back();
+    if (datum.keys) items.push_back(Describe(datum.keys));
     for (const Tensor& tensor : datum.sequence) items.push_back(Describe(tensor));
-    value.kind = kGraphweldSequence;
+    value.kind = datum.keys ? kGraphweldMaps : kGraphweldSequence;
     value.rank = 1;
     value.dims = &lengths_.emplace_back(std::ssize(items));
     value.data = items.data();

@@ -38,7 +38,8 @@ std::optional<double> Cost(const Model& model, const NamedShapes& shapes,
 void AllowFor(const Pipeline& pipeline, const Model& model, Tolerance& tolerance) {
   tolerance.ignores_infinities = true;
   tolerance.approximate = tolerance.ignores_nans = pipeline.limits.exactness == Exactness::kRelaxed;
-  tolerance.spelt_out = pipeline.opset != 0 && pipeline.opset < model.OpsetOf();
+  tolerance.spelt_out =
+      pipeline.standard_operators || (pipeline.opset != 0 && pipeline.opset < model.OpsetOf());
   tolerance.ignores_nans |= tolerance.spelt_out;
 }
 

@@ -78,6 +78,7 @@ Pipeline MakePipeline(const PipelineSettings& settings) {
   if (!settings.passes.empty()) KeepOnly(pipeline, settings.passes);
   if (!settings.skip.empty()) Skip(pipeline, settings.skip);
   if (settings.opset != 0) pipeline.opset = settings.opset;
+  pipeline.standard_operators |= settings.standard_operators;
   if (settings.fold_limit_bytes)
     pipeline.options.fold_limit_bytes = pipeline.options.fold_total_bytes = *settings.fold_limit_bytes;
   return pipeline;

@@ -24,6 +24,7 @@ struct PipelineSettings {
   std::string preset, config_file;
   std::vector<std::string> rule_files;
   int opset = 0;
+  bool standard_operators = false;
   std::optional<int64_t> fold_limit_bytes;
 };
 

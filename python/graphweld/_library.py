@@ -11,7 +11,7 @@ from typing import Any
 from .__main__ import LIBRARY_PATH
 from ._errors import BAD_INPUT, Error
 
-NOTHING, TENSOR, SEQUENCE = range(3)
+NOTHING, TENSOR, SEQUENCE, MAPS = range(4)
 
 
 class Value(ctypes.Structure):

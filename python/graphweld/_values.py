@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from . import _library
 from ._errors import BAD_INPUT, Error
-from ._library import NOTHING, SEQUENCE, TENSOR, Value
+from ._library import MAPS, NOTHING, SEQUENCE, TENSOR, Value
 
 Array = NDArray[Any]
 
@@ -124,11 +124,14 @@ def view_of(value: Value, writable: bool) -> Array:
 
 
 def received(value: Value, may_be_shared: bool = False) -> Any:
-    """An array that is the caller's own, a list of them, or None."""
+    """An array that is the caller's own, a list of them, a list of dicts, or None."""
     if value.kind == NOTHING:
         return None
     if value.kind == SEQUENCE:
         return [received(item, may_be_shared=True) for item in _items(value, value.dims[0])]
+    if value.kind == MAPS:
+        keys, *rows = (received(item).tolist() for item in _items(value, value.dims[0]))
+        return [dict(zip(keys, row, strict=True)) for row in rows]
     if value.type == _STRING:
         shape = value.dims[: value.rank]
         texts = [string_at(item.data, item.dims[0]) for item in _items(value, math.prod(shape))]

@@ -80,11 +80,17 @@ def run(graphweld, write_model, tmp_path):
 
 
 @pytest.fixture
-def check(run, oracle, tmp_path):
-    def check(graph, tolerance=1e-5):
+def check(run, graphweld, oracle, tmp_path):
+    def check(graph, tolerance=1e-5, has_standard_form=True):
         run(graph)
-        for index, expected in enumerate(oracle("in.onnx", graph.feed)):
-            actual = np.load(tmp_path / "out" / f"output_{index}.npy")
+        wanted = oracle("in.onnx", graph.feed)
+        results = [(index, np.load(tmp_path / "out" / f"output_{index}.npy")) for index in range(len(wanted))]
+        flags = ("--standard-operators", "--no-verify", "--no-bench")
+        graphweld("in.onnx", "-o", "standard.onnx", *flags, status=0 if has_standard_form else 3)
+        if has_standard_form:
+            results += enumerate(oracle("standard.onnx", graph.feed))
+        for index, actual in results:
+            expected = wanted[index]
             assert actual.dtype == expected.dtype
             bound = (2e-3 if expected.dtype == np.float16 else tolerance) * np.abs(expected).max()
             np.testing.assert_allclose(actual, expected, rtol=0, atol=bound, err_msg=f"output {index}")
@@ -105,7 +111,7 @@ def test_matmul_nbits_agrees_with_onnx_runtime(check, constant):
         if zeros != "packed":  # Beside g_idx, ONNX Runtime ignores packed zero points.
             graph.nbits(4, 32, 96, zeros, groups=True, constant=constant)
         graph.nbits(4, 32, 96, zeros, dtype="e", constant=constant)
-    check(graph)
+    check(graph, has_standard_form=constant)
 
 
 def test_activations_rounded_to_int8_stay_near_those_of_onnx_runtime(check):
@@ -132,6 +138,7 @@ def test_gather_block_quantized_agrees_with_onnx_runtime(check):
             values, zeros = (graph.random.integers(lowest, lowest + 16, (7, n)).astype(kind) for n in (41, 3))
             gather(values, graph.floats(7, 3), zeros if has_zeros else None)
             gather(values, graph.floats(7, 3, dtype="e"), zeros if has_zeros else None)
+            gather(values[:, :32], graph.floats(7, 2), zeros[:, :2] if has_zeros else None)
             gather(values.T, graph.floats(3, 7), zeros.T if has_zeros else None, gather_axis=1, quantize_axis=0)
     check(graph)
 

@@ -51,3 +51,14 @@ def test_runs_and_is_raised(graphweld, write_model, oracle, tmp_path, name):
     graphweld(path, "-o", "raised.onnx", "--opset", 13, "--no-bench", "--strict")
     assert all(onnx.defs.has(node.op_type, 13) for node in onnx.load(tmp_path / "raised.onnx").graph.node)
     assert_agree(oracle("raised.onnx", case.feed), expected)
+
+
+@pytest.mark.parametrize(("name", "opset"), [("image_scaler", 8), ("image_scaler_too_late", 11), ("dynamic_slice", 10)])
+def test_standard_form(graphweld, write_model, oracle, tmp_path, name, opset):
+    stated, case, result = CASES[name]
+    path = write_model(case.model("", stated))
+    graphweld(path, "-o", "out.onnx", "--standard-operators", "--no-bench", "--strict")
+    written = onnx.load(tmp_path / "out.onnx")
+    assert written.opset_import[0].version == opset
+    assert all(onnx.defs.has(node.op_type, opset) for node in written.graph.node)
+    assert_agree(oracle("out.onnx", case.feed), oracle(path, case.feed) if result is None else [result])

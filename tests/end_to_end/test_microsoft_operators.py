@@ -197,8 +197,8 @@ QUANTIZED = {
             None,
             STEPS[:32].reshape(2, 16),
             np.zeros((2, 16), int8),
-            STEPS[:2],
-            int8([0, 0]),
+            STEPS[32:64].reshape(2, 16),
+            np.zeros((2, 16), int8),
         ),
         outputs="y h c",
         hidden_size=4,
@@ -207,6 +207,7 @@ QUANTIZED = {
 }
 CASES = LAYERS | {f"attention_{k}": v for k, v in ATTENTION.items()} | {f"int8_{k}": v for k, v in QUANTIZED.items()}
 TOLERANCES = {"int8_lstm": 1e-2}  # ONNX Runtime also rounds the states.
+LEAST_OPSETS = {"int8_gemm": 13, "int8_quantize": 21, "int8_dequantize": 21}  # Of the standard form, if above 11.
 
 
 def model_of(case, opset=14):
@@ -215,9 +216,20 @@ def model_of(case, opset=14):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_operator_runs(graphweld, write_model, oracle, name):
-    path, feed = write_model(model_of(CASES[name])), CASES[name].feed
-    assert_agree(run_in_graphweld(graphweld, path, feed), oracle(path, feed), TOLERANCES.get(name, 1e-4))
+def test_operator_runs_and_has_a_standard_form(graphweld, write_model, oracle, tmp_path, name):
+    """Opset 11 needs the newer operators spelt out, and opset 24 has them."""
+    case, tolerance = CASES[name], TOLERANCES.get(name, 1e-4)
+    path = write_model(model_of(case))
+    expected = oracle(path, case.feed)
+    assert_agree(run_in_graphweld(graphweld, path, case.feed), expected, tolerance)
+    for opset in (11, 24):
+        graphweld(
+            write_model(model_of(case, opset)), "-o", "out.onnx", "--standard-operators", "--no-verify", "--no-bench"
+        )
+        result, written = onnx.load(tmp_path / "out.onnx"), max(opset, LEAST_OPSETS.get(name, 0))
+        assert [(entry.domain, entry.version) for entry in result.opset_import] == [("", written)]
+        assert all(onnx.defs.has(node.op_type, written) for node in result.graph.node)
+        assert_agree(oracle("out.onnx", case.feed), expected, tolerance)
 
 
 def test_packed_operands_of_multi_head_attention(graphweld, write_model, oracle):
@@ -262,6 +274,9 @@ def test_what_has_no_standard_form_passes_through(graphweld, write_model, tmp_pa
     assert words in graphweld("bench", path, status=3).stderr
     graphweld(path, "-o", "out.onnx")
     assert onnx.load(tmp_path / "out.onnx").graph.node == onnx.load(path).graph.node
+    assert (
+        "'subject' has no standard form" in graphweld(path, "-o", "out.onnx", "--standard-operators", status=3).stderr
+    )
 
 
 @pytest.mark.parametrize(

@@ -88,3 +88,19 @@ def test_parameters_that_do_not_fit_are_refused_by_name(graphweld, write_model, 
     path = write_model(blocked_layer(TensorProto.INT4, scale, zero, **attributes))
     message = graphweld(path, "-o", "out.onnx", status=3).stderr
     assert "'widen'" in message and words in message
+
+
+@pytest.mark.parametrize(
+    ("dtype", "data", "too_large"), [("int4", [-8, 7, 3], 8), ("float8e4m3fn", [0.5, -448, 3], 500)]
+)
+def test_json_graphs_list_narrow_elements(graphweld, tmp_path, dtype, data, too_large):
+    def convert(values, status):
+        weights = {"name": "w", "dtype": dtype, "data": values}
+        copy = {"op": "Identity", "inputs": ["w"], "outputs": ["y"]}
+        graph = {"opset": 21, "inputs": [], "outputs": ["y"], "initializers": [weights], "nodes": [copy]}
+        (tmp_path / "m.json").write_text(json.dumps(graph))
+        graphweld("convert", "m.json", "-o", "m.onnx", status=status)
+
+    convert(data, 0)
+    assert numpy_helper.to_array(onnx.load(tmp_path / "m.onnx").graph.initializer[0]).astype("f").tolist() == data
+    convert([too_large], 3)

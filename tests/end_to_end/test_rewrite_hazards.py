@@ -215,8 +215,8 @@ def test_equal_int8_weights_and_zero_points_stay_apart(rewrite):
 def test_weights_type_the_result_of_an_unknown_operator(rewrite):
     text = """<ir_version: 10, opset_import: ["" : 18, "com.microsoft" : 1]>
       g (float[1,1,4] x) => (float[1,1,4] y) <float[1,1,1] w = {2}, float k = {3}> {
-      a = com.microsoft.Gelu(x) r = Relu(a) c = Conv(r, w) y = Mul(c, k) }"""
-    assert operators(rewrite(text, feeds=[{"x": noise(1, 1, 4)}])) == ["Gelu", "Relu", "Conv"]
+      a = com.microsoft.Trilu(x) r = Relu(a) c = Conv(r, w) y = Mul(c, k) }"""
+    assert operators(rewrite(text, feeds=[{"x": noise(1, 1, 4)}])) == ["Trilu", "Relu", "Conv"]
 
 
 @pytest.mark.parametrize(("flags", "folds"), [((), False), (("--fold-limit", "1MB"), True)])

@@ -240,3 +240,12 @@ def test_saving_over_the_file_never_gives_wrong_results(package, parse, tmp_path
     else:
         with pytest.raises(package.Error, match="has been rewritten"):
             session.run(None, {"i": [rows - 1]})
+
+
+def test_scores_by_class_come_as_dicts(package):
+    node = onnx.helper.make_node("ZipMap", ["x"], ["y"], domain="ai.onnx.ml", classlabels_strings=["no", "yes"])
+    x = onnx.helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["n", 2])
+    graph = onnx.helper.make_graph([node], "g", [x], [onnx.ValueInfoProto(name="y")])
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("ai.onnx.ml", 1)])
+    (maps,) = package.InferenceSession(model.SerializeToString()).run(None, {"x": np.float32([[0.25, 0.75], [1, 0]])})
+    assert maps == [{"no": 0.25, "yes": 0.75}, {"no": 1, "yes": 0}]

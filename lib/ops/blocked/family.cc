@@ -5,6 +5,7 @@
 
 #include "ops/blocked/gather_block_quantized.h"
 #include "ops/blocked/matmul_nbits.h"
+#include "ops/blocked/standard_forms.h"
 #include "ops/nn/matrix.h"
 #include "ops/nn/operands.h"
 
@@ -68,14 +69,16 @@ constexpr Operator kBlockedOperators[] = {
      .evaluate = EvaluateGatherBlockQuantized,
      .flops = FlopsPerElement<2>,
      .domain = "com.microsoft",
-     .declare = DeclareGatherBlockQuantized},
+     .declare = DeclareGatherBlockQuantized,
+     .expand = ExpandGatherBlockQuantized},
     {.name = "MatMulNBits",
      .traits = kQuantization,
      .infer = InferMatMulNBits,
      .evaluate = EvaluateMatMulNBits,
      .flops = MatMulFlops,
      .domain = "com.microsoft",
-     .declare = DeclareMatMulNBits},
+     .declare = DeclareMatMulNBits,
+     .expand = ExpandMatMulNBits},
 };
 
 }  // namespace

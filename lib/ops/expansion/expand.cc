@@ -87,7 +87,7 @@ void ExpandedNode::Expand(const Node& node, const std::vector<Value*>& inputs) {
   outputs_ = expansion.outputs();
   stated_equations_ = expansion.equations();
   for (Value* output : outputs_) {
-    if (output) editor.SetInput(*model_.graph().sink, std::ssize(model_.graph().outputs()), output);
+    if (output) Model::AddOutput(model_.graph(), *output, {});
   }
   editor.Erase(copy);
   editor.Commit();

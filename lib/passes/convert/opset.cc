@@ -245,11 +245,11 @@ void ExpandOutdatedNodes(Model& model) {
 
 }  // namespace
 
-void ReplaceRemovedOperators(Model& model) {
+void RaiseOlderNodes(Model& model) {
   const int opset = model.OpsetOf();
   for (int id = 0, count = model.node_count(); id < count; ++id) {
     Node& node = model.node(id);
-    if (!node.alive || !(node.Is("Upsample") || node.Is("Scatter")) || node.opset >= opset) continue;
+    if (!node.alive || !node.is_standard() || node.opset >= opset) continue;
     try {
       if (opset <= kLastOpset && Encloses(model.graph(), *node.graph)) RaiseNode(model, node);
     } catch (const Refusal& refusal) {

@@ -10,8 +10,9 @@ namespace graphweld {
 
 // Throws kUsage or kUnsupported.
 void RaiseOpset(Model& model, int opset);
-// Replaces Upsample and Scatter by their successors where the model's opset no longer has them.
-void ReplaceRemovedOperators(Model& model);
+// Raises the nodes that are older than the model's opset: new ones, and Upsample and Scatter where that opset
+// no longer has them.
+void RaiseOlderNodes(Model& model);
 // Warnings about operators that ONNX Runtime had at the `old` opset, and lacks at the model's.
 std::vector<std::string> LostKernels(const Model& model, int old);
 

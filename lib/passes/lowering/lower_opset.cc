@@ -151,6 +151,13 @@ std::vector<std::string> EmptyTensorWarnings(const Model& model) {
 
 }  // namespace
 
+std::string LowerNewerNodes(Rewriter& rewriter) {
+  const int opset = rewriter.model().OpsetOf();
+  const std::optional<Obstacle> obstacle = LowerNodes(rewriter, opset);
+  return obstacle ? StrCat(obstacle->node, " cannot be written at opset ", opset, ": ", obstacle->reason)
+                  : "";
+}
+
 std::vector<std::string> LowerOpset(Rewriter& rewriter, int opset) {
   Model& model = rewriter.model();
   if (opset < kLowestOpset)

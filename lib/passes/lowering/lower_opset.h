@@ -15,4 +15,7 @@ inline constexpr int kLowestOpset = 11;
 // kUnsupported with a node that cannot be lowered and the least opset that holds the model.
 std::vector<std::string> LowerOpset(Rewriter& rewriter, int opset);
 
+// Lowers only the nodes that are newer than the model's opset. Returns why one cannot be; empty if all were.
+std::string LowerNewerNodes(Rewriter& rewriter);
+
 }  // namespace graphweld

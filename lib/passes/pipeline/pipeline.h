@@ -22,7 +22,8 @@ struct Pipeline {
   std::vector<PipelineStep> steps;
   PassOptions options;
   RewriteLimits limits;
-  int opset = 0;  // Not 0: first raise or lower the model to this opset.
+  int opset = 0;                    // Not 0: first raise or lower the model to this opset.
+  bool standard_operators = false;  // First replace one runtime's operators by standard ones.
   // These ask whoever loads and writes the model for an edit. RunPipeline keeps the interface.
   bool freezes_defaults = false;
   RequestedShapes input_shapes;

@@ -76,6 +76,7 @@ void ReadEdits(const Json& file, Pipeline& pipeline) {
   } else {
     ReadNumber(file, "opset", kFirstOpset, kLastOpset, pipeline.opset);
   }
+  if (const Json* standard = file.Find("standard_operators")) pipeline.standard_operators = standard->Bool();
   if (const Json* freeze = file.Find("freeze_defaults")) pipeline.freezes_defaults = freeze->Bool();
   if (const Json* one_file = file.Find("no_external_data")) pipeline.no_external_data = one_file->Bool();
   if (const Json* shapes = file.Find("input_shape")) {
@@ -92,7 +93,8 @@ void ReadEdits(const Json& file, Pipeline& pipeline) {
 void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipeline) {
   if (file.Find("version")) file.RequireVersion("version", kFormatVersion);
   file.AllowOnly(Keys{"$schema", "version", "description", "preset", "level", "opset", "freeze_defaults",
-                      "input_shape", "rename", "no_external_data", "rules", "passes", "skip", "options"});
+                      "input_shape", "rename", "no_external_data", "standard_operators", "rules", "passes",
+                      "skip", "options"});
   if (const Json* preset = file.Find("preset")) ApplyPreset(pipeline, preset->String());
   if (file.Find("level")) {
     int level = 0;

@@ -12,6 +12,7 @@
 #include "passes/lowering/lower_opset.h"
 #include "passes/pipeline/pipeline.h"
 #include "passes/rules/rule_passes.h"
+#include "passes/standardize/standard_operators.h"
 #include "support/text.h"
 
 namespace graphweld {
@@ -199,7 +200,9 @@ PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
   InferModel(model);
   const int old_opset = model.OpsetOf();
   if (pipeline.opset > old_opset) RaiseOpset(model, pipeline.opset);
-  if (model.portable) ReplaceRemovedOperators(model);
+  if (model.portable) RaiseOlderNodes(model);
+  std::vector<std::string> notes;
+  if (pipeline.standard_operators) notes = UseStandardOperators(model);
   PipelineResult result = Runner(model, pipeline, on_pass).Run();
   if (!result.rewrites.empty()) {
     CheckStructure(model);
@@ -207,6 +210,7 @@ PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
   }
   if (model.portable) RestateMisinferredNodes(model);
   if (model.OpsetOf() > old_opset) result.warnings = LostKernels(model, old_opset);
+  result.warnings.insert(result.warnings.begin(), notes.begin(), notes.end());
   NameNewNodes(model, first_new);
   result.time_ms += MillisecondsSince(start);
   return result;

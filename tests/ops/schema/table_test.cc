@@ -2,10 +2,12 @@
 #include <doctest/doctest.h>
 #include <onnx/defs/schema.h>
 
+#include <algorithm>
 #include <set>
 #include <sstream>
 
 #include "ops/schema/definition.h"
+#include "ops/schema/schema.h"
 #include "support/files.h"
 
 namespace graphweld {
@@ -42,8 +44,20 @@ TEST_CASE("the manual says of every operator of the default domain whether it ru
     CHECK(opaque.contains(schema.Name()) == !runs);
   }
   CHECK(running.size() + opaque.size() == known.size());
-  for (const Operator* entry : AllOperators())
-    CHECK((!entry->domain.empty() || entry->expand || known.contains(std::string(entry->name))));
+}
+
+TEST_CASE("the manual names every operator outside the standard that runs, and each has a schema") {
+  std::set<std::string> documented, defined;
+  for (const char* heading :
+       {"Operators of ONNX Runtime", "Operators of ai.onnx.ml", "Early and experimental operators"})
+    documented.merge(Documented(heading));
+  for (const Operator* entry : AllOperators()) {
+    const std::string name(entry->name);
+    INFO(name);
+    CHECK(FindSchema(name, std::min(entry->last_version, kLastOpset), entry->domain));
+    if (!entry->domain.empty() || !entry->signature.outputs.empty()) defined.insert(name);
+  }
+  CHECK(documented == defined);
 }
 
 }  // namespace
