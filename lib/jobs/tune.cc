@@ -6,7 +6,9 @@
 #include <set>
 
 #include "formats/model_file.h"
+#include "graph/traversal.h"
 #include "jobs/tuning_file.h"
+#include "ops/schema/definition.h"
 #include "report/terminal.h"
 #include "support/files.h"
 #include "verify/agreement.h"
@@ -70,6 +72,12 @@ class Tuner {
         tolerance_(ToleranceFor(model)) {
     tolerance_.rtol = settings.rtol;
     tolerance_.atol = settings.atol;
+    // Where activations are rounded to eight bits, the last bit of a sum can move one of them by a whole
+    // step.
+    constexpr double kQuantizedRtol = 0.1;
+    const auto is_quantized = [](const Node* node) { return HasTrait(*node, kQuantization); };
+    if (!tolerance_.is_users() && std::ranges::any_of(AllNodes(model.graph()), is_quantized))
+      tolerance_.rtol = kQuantizedRtol;
   }
 
   std::optional<PlanOptions> Run() {

@@ -160,3 +160,10 @@ def test_a_table_with_too_few_scales_is_refused_by_name(run):
     graph.node("GatherBlockQuantized", operands, block_size=16)
     message = run(graph, status=3).stderr
     assert "GatherBlockQuantized_n0" in message and "the shape of scales is [7,2]" in message
+
+
+def test_tune_takes_a_model_whose_activations_are_rounded(graphweld, write_model):
+    graph = Graph()
+    graph.nbits(accuracy_level=4)
+    done = graphweld("tune", write_model(graph.model()), "--runs", 1, "--threads", 1)
+    assert "differs" not in done.stdout + done.stderr

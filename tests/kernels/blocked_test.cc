@@ -11,7 +11,6 @@
 #include "harness/samples.h"
 #include "kernels/rows/elementwise.h"
 #include "support/integers.h"
-#include "support/tensor.h"
 
 namespace graphweld::kernels {
 namespace {
@@ -32,10 +31,19 @@ constexpr BlockedCase kBlockedCases[] = {
     {83, 17, 16, ZeroPoints::kVaried, kFloat16, true}, {700, 131, 128, ZeroPoints::kVaried, kFloat32, false},
     {333, 64, 0, ZeroPoints::kNone, kFloat32, true},   {320, 9, 48, ZeroPoints::kEqual, kFloat32, false}};
 
+float RoundedTo(ElementType type, float x) {
+  return type == kFloat16    ? Float16ToFloat(ToFloat16(x))
+         : type == kBfloat16 ? Bfloat16ToFloat(ToBfloat16(x))
+                             : x;
+}
+
 // Random weights, half of which lie at the ends of their range.
 struct BlockedWeights {
   BlockedWeights(ElementType type, const BlockedCase& sizes, bool has_unit_scales = false)
-      : sizes(sizes), codes(type, {sizes.depth * sizes.columns}), floats(codes.size()) {
+      : type(type),
+        sizes(sizes),
+        floats(sizes.depth * sizes.columns),
+        codes(CeilDiv(std::ssize(floats) * BitsOf(type), 8)) {
     std::mt19937 random(3);
     const auto [lowest, highest] = IntegerRangeOf(type);
     const auto code = [&, lowest = lowest, highest = highest] {
@@ -46,31 +54,31 @@ struct BlockedWeights {
     };
     const int64_t size = sizes.block_size > 0 ? sizes.block_size : sizes.depth;
     scales = NormalSamples(CeilDiv(sizes.depth, size) * sizes.columns, 4);
-    for (float& scale : scales)
-      scale = has_unit_scales ? 1 : static_cast<float>(Tensor::Scalar(sizes.scale_type, scale).DoubleAt(0));
+    for (float& scale : scales) scale = has_unit_scales ? 1 : RoundedTo(sizes.scale_type, scale);
     zero_points.assign(scales.size(), sizes.zero_points == ZeroPoints::kEqual ? highest : 0);
     if (sizes.zero_points == ZeroPoints::kVaried) std::ranges::generate(zero_points, code);
-    for (int64_t i = 0; i < codes.size(); ++i) {
+    for (int64_t i = 0; i < std::ssize(floats); ++i) {
       const int64_t k = i / sizes.columns, j = i % sizes.columns, entry = k / size * sizes.columns + j;
       const int32_t value = code();
-      codes.SetInt(sizes.transposed ? j * sizes.depth + k : i, value);
+      const int64_t bit = (sizes.transposed ? j * sizes.depth + k : i) * BitsOf(type);
+      codes[bit / 8] |= (value & (highest - lowest)) << bit % 8;
       floats[i] = static_cast<float>(value - zero_points[entry]) * scales[entry];
     }
   }
 
   std::vector<float> Product(Target target, const std::vector<float>& a, bool may_round) const {
     const ProductShape shape = {.depth = sizes.depth,
-                                .weights = codes.type(),
+                                .weights = type,
                                 .scaled = true,
                                 .block_size = sizes.block_size,
                                 .may_round_left = may_round};
     const WeightMatrix b = {
-        .data = codes.bytes().data(),
+        .data = codes.data(),
         .depth = sizes.depth,
         .columns = sizes.columns,
         .depth_stride = sizes.transposed ? 1 : sizes.columns,
         .column_stride = sizes.transposed ? sizes.depth : 1,
-        .type = codes.type(),
+        .type = type,
         .scales = scales.data(),
         .zero_points = sizes.zero_points == ZeroPoints::kNone ? nullptr : zero_points.data(),
         .block_size = sizes.block_size};
@@ -85,9 +93,10 @@ struct BlockedWeights {
         .value();
   }
 
+  ElementType type;
   BlockedCase sizes;
-  Tensor codes;
   std::vector<float> floats, scales;
+  std::vector<uint8_t> codes;
   std::vector<int32_t> zero_points;
 };
 
@@ -184,7 +193,7 @@ TEST_CASE("float weights are held as halves only if that changes none of them") 
   const std::vector<float> a = NormalSamples(depth, 1);
   for (const ElementType half : {kFloat16, kBfloat16}) {
     std::vector<float> floats = NormalSamples(depth * columns, 2);
-    for (float& weight : floats) weight = static_cast<float>(Tensor::Scalar(half, weight).DoubleAt(0));
+    for (float& weight : floats) weight = RoundedTo(half, weight);
     const WeightMatrix b = {floats.data(), depth, columns, columns};
     for (const Target target : SupportedTargets()) {
       const ProductKernel& kernel = *ProductKernelsFor(target, {.rows = 1, .half_of_weights = half}).at(0);

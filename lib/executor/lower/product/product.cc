@@ -166,26 +166,31 @@ MatrixProduct::MatrixProduct(Lowering& lowering, const ProductShape& shape, cons
                                        [&](const ProductKernel* each) { return each->FitFor(shape_); });
   const ProductKernel* baseline = found == candidates.end() ? chosen : *found;
 
-  // Only packing shows whether the chosen kernel takes the weights. The first cache line records which one
-  // did.
-  const auto pack = [&](const Tensor& arranged, std::byte* packed) {
-    for (const ProductKernel* kernel : {chosen, baseline}) {
-      new (packed) const ProductKernel*(kernel);
-      if (PackGroups(*kernel, shape_, weights, arranged, layout, packed + kCacheLine, PackedBytes(*kernel)))
-        return;
-    }
-    Fail(ErrorKind::kInternal, "internal error: the ", baseline->name, " kernel refuses its weights");
+  // Only packing shows whether a kernel takes the weights. The first cache line records which one did.
+  const auto pack_for = [&](const ProductKernel* first, const ProductKernel* fallback) {
+    const auto pack = [&](const Tensor& arranged, std::byte* packed) {
+      const auto takes_them = [&](const ProductKernel* kernel) {
+        return PackGroups(*kernel, shape_, weights, arranged, layout, packed + kCacheLine,
+                          PackedBytes(*kernel));
+      };
+      new (packed) const ProductKernel*(takes_them(first)                  ? first
+                                        : fallback && takes_them(fallback) ? fallback
+                                                                           : nullptr);
+    };
+    const std::string packing =
+        StrCat(first->name, " ", shape_.groups, "x", shape_.depth, "x", shape_.columns, "/",
+               shape_.block_size, " at ", layout.first_column, " by ", layout.depth_stride, ",",
+               layout.column_stride, " times ", std::bit_cast<int32_t>(layout.scale),
+               weights.parameters_by_column ? " by column " : " by block ", weights.default_zero_point);
+    const std::byte* packed = weights.Pack(
+        lowering, packing, kCacheLine + CheckedMultiply(shape_.groups, PackedBytes(*first)), pack);
+    kernel_ = *reinterpret_cast<const ProductKernel* const*>(packed);
+    packed_weights_ = packed + kCacheLine;
   };
-  const std::string packing =
-      StrCat(chosen->name, " ", shape_.groups, "x", shape_.depth, "x", shape_.columns, "/", shape_.block_size,
-             " at ", layout.first_column, " by ", layout.depth_stride, ",", layout.column_stride, " times ",
-             std::bit_cast<int32_t>(layout.scale),
-             weights.parameters_by_column ? " by column " : " by block ", weights.default_zero_point);
-  const int64_t bytes =
-      CheckedMultiply(shape_.groups, std::max(PackedBytes(*chosen), PackedBytes(*baseline)));
-  const std::byte* packed = weights.Pack(lowering, packing, kCacheLine + bytes, pack);
-  kernel_ = *reinterpret_cast<const ProductKernel* const*>(packed);
-  packed_weights_ = packed + kCacheLine;
+  // The baseline takes over the memory of a kernel that refuses, if that is enough for it.
+  pack_for(chosen, PackedBytes(*baseline) <= PackedBytes(*chosen) ? baseline : nullptr);
+  if (!kernel_) pack_for(baseline, nullptr);
+  Ensure(kernel_ != nullptr, "the ", baseline->name, " kernel refuses its weights");
   PlanTasks(lowering);
 }
 
