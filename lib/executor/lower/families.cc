@@ -6,6 +6,8 @@
 #include "executor/lower/movement/families.h"
 #include "executor/lower/product/families.h"
 #include "executor/lower/rows/families.h"
+#include "executor/lower/sampling/families.h"
+#include "executor/lower/selection/families.h"
 #include "executor/lower/tables/families.h"
 
 namespace graphweld {
@@ -21,6 +23,9 @@ std::span<const Family> AllFamilies() {
       LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerTableLookUp, LowerDynamicQuantizeLinear,
 
       LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
+
+      LowerEinsum, LowerScatter, LowerTopK, LowerArgExtreme, LowerCumSum, LowerIntegerReduction,
+      LowerGridSample, LowerRoiAlign, LowerDft, LowerStft, LowerNoise,
 
       LowerElementwise,
   };

@@ -139,13 +139,25 @@ class Folder {
   int64_t removed_ = 0;
 };
 
+// The number of pieces may follow from the sizes that have just been bound.
+bool SplitsToSequence(const Model& model) {
+  return std::ranges::any_of(model.graph().node_pool,
+                             [](const Node* node) { return node->alive && node->Is("SplitToSequence"); });
+}
+
+Pipeline SequencePipeline(int level) {
+  Pipeline pipeline = DefaultPipeline(level);
+  KeepOnly(pipeline, {"sequences"});
+  return pipeline;
+}
+
 // Weights are folded into each other while they are half, so that they stay so. Without the Casts around
 // their norms and softmaxes, more composites may then be recognised.
 void RunPasses(Model& model, int level) {
   if (level > 0) RunPipeline(model, DefaultPipeline(level));
-  if (!WidenHalves(model, level < 2 ? HalfResults::kRounded : HalfResults::kWide)) return;
+  if (!WidenHalves(model)) return;
   Folder(model, level > 0).Run();
-  if (level >= 2) RunPipeline(model, DefaultPipeline(level));
+  if (level > 0) RunPipeline(model, DefaultPipeline(level));
 }
 
 }  // namespace
@@ -213,9 +225,13 @@ int64_t Simplify(Model& model, int level) {
 }
 
 int64_t Specialize(Model& model, int level, bool simplified) {
-  const bool runs_passes = level > 0 && !simplified;
-  int64_t removed = Folder(model, runs_passes).Run();
-  if (!simplified) RunPasses(model, level);
+  int64_t removed = Folder(model, level > 0 && !simplified).Run();
+  const bool runs_passes = level > 0 && (!simplified || SplitsToSequence(model));
+  if (!simplified) {
+    RunPasses(model, level);
+  } else if (runs_passes) {
+    RunPipeline(model, SequencePipeline(level));
+  }
   const int nodes = model.node_count();
   KeepQuantized(model, level);
   if (level > 0) SkipDeadRows(model);
