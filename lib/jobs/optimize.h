@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "jobs/precision.h"
 #include "jobs/settings.h"
 #include "report/report.h"
 #include "support/file_transaction.h"
@@ -15,6 +16,7 @@ struct OptimizeSettings {
   std::string input, output;
   PipelineSettings pipeline;
   InterfaceSettings interface;
+  PrecisionSettings precision;
   InputSettings inputs;
   MachineSettings machine;
   CheckSettings check;

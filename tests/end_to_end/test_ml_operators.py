@@ -160,8 +160,9 @@ def test_operator_runs(graphweld, write_model, oracle, name):
     case = CASES[name]
     path = write_model(case.model("ai.onnx.ml", {"TreeEnsemble": 5, "LabelEncoder": 4}.get(case.op, 3)))
     expected = oracle(path, case.feed)
-    if name == "forest_of_two_classes":  # ONNX Runtime 1.26 gives the second class for any probability above 0.
-        expected[0] = np.array(TWO["classlabels_strings"], object)[expected[1].argmax(1)]
+    if name == "forest_of_two_classes":  # ONNX Runtime 1.26 takes the probability for a margin; 1.32 does not.
+        second = expected[1][:, 1]
+        expected = [np.where(second > 0.5, "yes", "no").astype(object), np.stack([1 - second, second], 1)]
     assert_agree(run_in_graphweld(graphweld, path, case.feed), expected)
 
 

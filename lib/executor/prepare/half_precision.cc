@@ -1,6 +1,7 @@
 #include "executor/prepare/half_precision.h"
 
 #include <algorithm>
+#include <map>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -112,36 +113,35 @@ class HalfWidener {
   }
 
   std::vector<Value*> WideResults(Builder& builder, const Node& node) {
-    if (IsCast(node)) return {WideOperand(builder, node.input(0))};
+    if (IsCast(node)) return {WideOperand(builder, *node.graph, node.input(0))};
     std::vector<Value*> inputs = node.inputs;
     for (Value*& input : inputs) {
-      if (HoldsHalves(input)) input = WideOperand(builder, input);
+      if (HoldsHalves(input)) input = WideOperand(builder, *node.graph, input);
     }
     return builder.Remake(node, inputs)->outputs;
   }
 
   // Each reader of a constant gets a Cast of its own, since some can read it as it is stored and others not.
-  Value* WideOperand(Builder& builder, Value* value) {
+  Value* WideOperand(Builder& builder, const Graph& graph, Value* value) {
     if (Value* unrounded = UnroundedFormOf(value)) return unrounded;
     if (value->is_constant()) return CastTo(builder, value, ElementType::kFloat32);
-    Value*& cast = casts_[value->id];
+    Value*& cast = casts_[{graph.id, value->id}];
     if (!cast || !cast->alive) cast = CastTo(builder, value, ElementType::kFloat32);
     return cast;
   }
 
   Model& model_;
   Rewriter rewriter_;
-  // By the id of a half value: the float32 value that it is rounded from, and that which it is cast to.
-  std::unordered_map<int, Value*> unrounded_, casts_;
+  std::unordered_map<int, Value*> unrounded_;    // By the id of a half value, what it is rounded from.
+  std::map<std::pair<int, int>, Value*> casts_;  // By the ids of a graph and a half value, its Cast there.
 };
 
 }  // namespace
 
 bool WidenHalves(Model& model) {
-  if (std::ranges::none_of(model.graph().node_pool, TouchesHalves)) return false;
-  std::vector<Node*> nodes = SortedNodes(model.graph());
+  std::vector<Node*> nodes = AllNodes(model.graph());
   std::erase_if(nodes, [](const Node* node) { return !TouchesHalves(node); });
-  return HalfWidener(model).Run(nodes);
+  return !nodes.empty() && HalfWidener(model).Run(nodes);
 }
 
 }  // namespace graphweld
