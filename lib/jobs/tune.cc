@@ -12,6 +12,7 @@
 #include "report/terminal.h"
 #include "support/files.h"
 #include "verify/agreement.h"
+#include "verify/rounding_noise.h"
 
 namespace graphweld {
 namespace {
@@ -124,6 +125,17 @@ class Tuner {
     return model_.graph().output_declarations[index].name;
   }
 
+  // Through many quantizers, one element that rounds the other way moves the outputs as far as it may.
+  bool DiffersByRounding(size_t index, const Datum& output) {
+    if (settings_.rtol || settings_.atol) return false;
+    if (!noise_) {
+      plain_.emplace(model_, PlanOptions{best_.threads, best_.target, 0});
+      noise_.emplace(model_, *plain_, inputs_, expected_, /*exact_inputs=*/false);
+    }
+    const Tolerance tolerance = ToleranceFor(model_);
+    return noise_->Explains(static_cast<int>(index), Compare(expected_[index], output, tolerance), tolerance);
+  }
+
   // A plan whose outputs agree with the expected ones. Otherwise nothing, and a failure in the report.
   std::optional<Plan> BuildChecked(const PlanOptions& options, const std::string& name) {
     try {
@@ -132,7 +144,7 @@ class Tuner {
       for (size_t i = 0; i < outputs.size(); ++i) {
         if (!expected_[i]) continue;
         const Agreement agreement = Compare(expected_[i], outputs[i], tolerance_);
-        Require(agreement.holds(), "output ", NameOfOutput(i),
+        Require(agreement.holds() || DiffersByRounding(i, outputs[i]), "output ", NameOfOutput(i),
                 " differs from that of level 0: ", agreement.difference);
       }
       return plan;
@@ -216,6 +228,8 @@ class Tuner {
   Progress progress_;
   Tolerance tolerance_;
   std::vector<Datum> expected_;
+  std::optional<Session> plain_;  // At level 0, for `noise_`.
+  std::optional<RoundingNoise> noise_;
   std::optional<Plan> standard_;
   PlanOptions best_;
   Measurement best_speedup_;

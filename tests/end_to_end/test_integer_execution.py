@@ -93,3 +93,25 @@ def test_each_form_runs_on_integer_kernels_and_agrees_with_onnx_runtime(
     assert sum(".integer" in step["kernel"] for step in report["kernels"]) == 1
     assert report["machine_peaks"]["integer_gops"] > 0
     assert "on 8-bit integers" in printed
+
+
+def test_tune_takes_a_model_in_which_one_rounding_moves_the_outputs_far(graphweld, write_model):
+    """Each layer doubles a difference, and the scales put many products beside a tie."""
+    layer = """
+      q{0} = QuantizeLinear(x{0}, scale, zero)
+      d{0} = DequantizeLinear(q{0}, scale, zero)
+      p{0} = MatMul(d{0}, w)
+      r{0} = QuantizeLinear(p{0}, scale, zero)
+      e{0} = DequantizeLinear(r{0}, scale, zero)
+      x{1} = Sin(e{0})"""
+    layers = "".join(layer.format(i, i + 1) for i in range(12))
+    model = onnx.parser.parse_model(f"""{HEADER}
+      chaos (float[16,32] x0) => (float[16,32] x12) <float scale = {{0.07}}, float step = {{0.1}}, uint8 zero = {{128}}> {{
+        w = DequantizeLinear(codes, step) {layers}
+      }}""")
+    codes = np.random.default_rng(2).integers(-9, 10, (32, 32), np.int8)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(codes, "codes"))
+    path = write_model(model)
+    assert "differs" in graphweld("tune", path, "--runs", 1, "--threads", 1, "--rtol", 0.1, status=1).stderr
+    done = graphweld("tune", path, "--runs", 1, "--threads", 1)
+    assert "differs" not in done.stdout + done.stderr

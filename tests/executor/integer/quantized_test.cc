@@ -115,6 +115,13 @@ TEST_CASE("codes are joined, resized, padded and gated without floats in memory"
         "dequantizelinear dequantizelinear+mul+quantizelinear");
 }
 
+TEST_CASE("codes are pooled as bytes even where the opset has no such MaxPool") {
+  const Model model =
+      QuantizedModel("(int8[1,5,4,4] a) => (y)",
+                     "x = DQ(a, s2, i9) p = MaxPool<kernel_shape=[2,2]>(x) y = Q(p, s2, i9)", 11);
+  CHECK(CheckPlans(model, SampleInputs(model), 0) == "transpose maxpool.bytes transpose");
+}
+
 TEST_CASE("a product stays float where its scales do not factor out of its sums") {
   for (const char* operands : {"a = QDQ<axis=1>(x, each, zeros) k = QDQ(w, s8, i0)",
                                "a = QDQ(x, s32, u99) k = QDQ<axis=0>(w, each, zeros)"}) {

@@ -4,6 +4,7 @@
 
 #include "executor/prepare/quantization/quantizers.h"
 #include "executor/prepare/quantization/rewrites.h"
+#include "ops/infer/inference.h"
 #include "ops/schema/definition.h"
 
 namespace graphweld {
@@ -34,6 +35,19 @@ Value* Reapplied(Builder& builder, const Node& conversion, Value* operand) {
   return builder.Remake(conversion, inputs)->output();
 }
 
+// MaxPool takes bytes from opset 12 on, which changes nothing else about it.
+const Node* OnCodes(Builder& builder, const Node& node, const std::vector<Value*>& inputs) {
+  constexpr int kPoolsBytes = 12;
+  if (!node.Is("MaxPool") || node.opset >= kPoolsBytes) return builder.Remake(node, inputs);
+  Node* pool = builder.editor().AddNode(*node.graph, {.op = node.op,
+                                                      .inputs = inputs,
+                                                      .attributes = node.attributes,
+                                                      .opset = kPoolsBytes,
+                                                      .name = node.name});
+  InferNode(*pool);
+  return pool;
+}
+
 void DequantizeAfter(Builder& builder, Node& node, const Node& dequantize) {
   std::vector<Value*> inputs = node.inputs;
   inputs[0] = dequantize.inputs[0];
@@ -42,7 +56,7 @@ void DequantizeAfter(Builder& builder, Node& node, const Node& dequantize) {
     inputs[2] =
         builder.Constant(Tensor::Scalar(inputs[0]->type.element, QuantizationOf(dequantize)->zero_point));
   }
-  std::vector<Value*> results = builder.Remake(node, inputs)->outputs;
+  std::vector<Value*> results = OnCodes(builder, node, inputs)->outputs;
   for (Value*& result : results) {
     if (result) result = Reapplied(builder, dequantize, result);
   }
