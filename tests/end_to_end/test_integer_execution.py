@@ -106,7 +106,8 @@ def test_tune_takes_a_model_in_which_one_rounding_moves_the_outputs_far(graphwel
       x{1} = Sin(e{0})"""
     layers = "".join(layer.format(i, i + 1) for i in range(12))
     model = onnx.parser.parse_model(f"""{HEADER}
-      chaos (float[16,32] x0) => (float[16,32] x12) <float scale = {{0.07}}, float step = {{0.1}}, uint8 zero = {{128}}> {{
+      chaos (float[16,32] x0) => (float[16,32] x12)
+      <float scale = {{0.07}}, float step = {{0.1}}, uint8 zero = {{128}}> {{
         w = DequantizeLinear(codes, step) {layers}
       }}""")
     codes = np.random.default_rng(2).integers(-9, 10, (32, 32), np.int8)

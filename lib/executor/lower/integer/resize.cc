@@ -19,8 +19,8 @@ bool LowerResizeOfCodes(Lowering& lowering, const Node& node) {
   const std::vector<ResampledAxis> axes = ResamplingOf(Op(node), dims);
   const auto copies = [](const ResampledAxis& axis) { return axis.taps == 1 && axis.extrapolated.empty(); };
   if (!axes[0].IsIdentity() || !axes[1].IsIdentity() || !std::ranges::all_of(axes, copies)) return false;
-  const ResampledAxis down = axes.size() == 4 ? axes[2] : ResampledAxis{1, 1, 1, {0}, {1}},
-                      across = axes.back();
+  const ResampledAxis down = axes.size() == 4 ? axes[2] : ResampledAxis{1, 1, 1, {0}, {1}};
+  const ResampledAxis& across = axes.back();
   const RowsView input = ReadImageOfCodes(lowering, *node.input(0));
   const AxisOrder order = ChannelsLast(dims.size());
   const View output = lowering.WriteRows(*node.output(), order);
