@@ -65,9 +65,12 @@ int Run(Arguments& arguments) {
   return kExitDone;
 }
 
-Action Define(Flags& flags) {
+}  // namespace
+
+Action DefineOptimize(Flags& flags, std::shared_ptr<const SampleSource> samples) {
   const auto arguments = std::make_shared<Arguments>();
   OptimizeSettings& job = arguments->job;
+  job.precision.samples = std::move(samples);
   flags.Positional("IN", job.input, "The model: .onnx, .onnxtxt or .json");
   flags.Positional("OUT", arguments->second_path, "As -o, but an existing file needs --force").required =
       false;
@@ -79,8 +82,6 @@ Action Define(Flags& flags) {
   flags.Text("--html", "FILE", job.html_file, "Write the report as one self-contained page");
   return [arguments] { return Run(*arguments); };
 }
-
-}  // namespace
 
 void AddOptimizeFlags(Flags& flags, OptimizeSettings& settings) {
   flags.Switch("--external-data,--save-as-external-data", settings.external_data,
@@ -110,7 +111,7 @@ Command OptimizeCommand() {
           "graphweld model.onnx -o small.onnx --precision int8 --calibration-data samples/\n"
           "graphweld model.onnx -o small.onnx --input-data samples/ --strict\n"
           "graphweld model.onnx -o small.onnx --no-verify --no-bench",
-          Define};
+          [](Flags& flags) { return DefineOptimize(flags, nullptr); }};
 }
 
 }  // namespace graphweld

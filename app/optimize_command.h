@@ -9,4 +9,7 @@ namespace graphweld {
 // All but those that name the model, the result and the report.
 void AddOptimizeFlags(Flags& flags, OptimizeSettings& settings);
 
+// The command, for a caller that may have calibration samples in memory.
+Action DefineOptimize(Flags& flags, std::shared_ptr<const SampleSource> samples);
+
 }  // namespace graphweld

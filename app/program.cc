@@ -7,7 +7,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
-#include <utility>
 
 #include "jobs/failure.h"
 #include "parser.h"
@@ -35,9 +34,9 @@ void TuneAllocator() {
 
 }  // namespace
 
-int RunCommandLine(std::vector<std::string> words) {
+int StatusOf(const Action& action) {
   try {
-    return ParseCommandLine(std::move(words))();
+    return action();
   } catch (const std::exception& error) {
     const Failure failure = FailureOf(error);
     PrintError(failure.message);
@@ -51,7 +50,7 @@ void RunProgram(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   InstallMappingGuard();
-  const int status = RunCommandLine({argv + 1, argv + argc});
+  const int status = StatusOf([&] { return ParseCommandLine({argv + 1, argv + argc})(); });
   std::fflush(nullptr);
   std::quick_exit(status);  // Destroying ONNX's schemas takes as long as optimizing a small model.
 }

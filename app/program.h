@@ -1,15 +1,14 @@
 // The command line, for the program's `main` and for the Python package.
 #pragma once
 
-#include <string>
-#include <vector>
+#include "command.h"
 
 namespace graphweld {
 
-// Runs the command that `words` spell, prints its error if it fails, and returns the exit status.
-int RunCommandLine(std::vector<std::string> words);
+// Runs the action, prints its error if it fails, and returns the exit status.
+int StatusOf(const Action& action);
 
-// The same as the whole life of a process: it sets up signals and the allocator, and then ends it.
+// The whole life of a process: sets up signals and the allocator, runs the command line, and exits.
 [[noreturn]] void RunProgram(int argc, char** argv);
 
 }  // namespace graphweld

@@ -28,4 +28,6 @@ def build_wheel(
     wheel_directory: str, config_settings: dict[str, Any] | None = None, metadata_directory: str | None = None
 ) -> str:
     enter_toolchain()
+    # With this record of where it was last installed, scikit-build-core would have each isolated build start afresh.
+    Path("build", ".skbuild-info.json").unlink(missing_ok=True)
     return build.build_wheel(wheel_directory, config_settings, metadata_directory)

@@ -7,9 +7,11 @@
 #include <new>
 #include <tuple>
 
+#include "binding/lent_samples.h"
 #include "binding/served_model.h"
 #include "binding/values.h"
 #include "jobs/failure.h"
+#include "optimize_command.h"
 #include "parser.h"
 #include "program.h"
 #include "report/transcript.h"
@@ -117,10 +119,18 @@ void DescribeProgram(OwningReply& reply) {
   reply.own_text = program.Print();
 }
 
-void RunWithTranscript(const char* const* words, OwningReply& reply) {
+int RunWithSamples(std::vector<std::string> words, std::span<const GraphweldFeed> samples) {
+  if (samples.empty()) return ParseCommandLine(std::move(words))();
+  Flags flags;
+  const Action optimize = DefineOptimize(flags, std::make_shared<LentSamples>(samples));
+  ParseFlags(flags, {words.begin() + 1, words.end()}, "");
+  return optimize();
+}
+
+void RunWithTranscript(const char* const* words, std::span<const GraphweldFeed> samples, OwningReply& reply) {
   Transcript transcript;
   Json ending(Json::Kind::kObject);
-  ending.Add("status", Json::OfInteger(RunCommandLine(WordsOf(words))));
+  ending.Add("status", Json::OfInteger(StatusOf([&] { return RunWithSamples(WordsOf(words), samples); })));
   ending.Add("output", Json::OfString(transcript.output));
   ending.Add("notes", StringsJson(transcript.notes));
   ending.Add("error", Json::OfString(transcript.error));
@@ -152,8 +162,11 @@ void graphweld_main(int argc, char** argv) {
 
 GraphweldReply* graphweld_describe(GraphweldPoll poll) { return Answer(poll, graphweld::DescribeProgram); }
 
-GraphweldReply* graphweld_command(const char* const* words, GraphweldPoll poll) {
-  return Answer(poll, [&](OwningReply& reply) { graphweld::RunWithTranscript(words, reply); });
+GraphweldReply* graphweld_command(const char* const* words, const GraphweldFeed* samples,
+                                  int64_t sample_count, GraphweldPoll poll) {
+  return Answer(poll, [&](OwningReply& reply) {
+    graphweld::RunWithTranscript(words, std::span(samples, sample_count), reply);
+  });
 }
 
 GraphweldReply* graphweld_open(const char* const* words, GraphweldPoll poll) {

@@ -22,6 +22,11 @@ struct GraphweldValue {
   const void* tensor;  // Of an output: for graphweld_keep.
 };
 
+struct GraphweldFeed {
+  const char* const* names;  // Ended by a null.
+  const GraphweldValue* values;
+};
+
 // What a call gives. All that it points to lives until graphweld_release.
 struct GraphweldReply {
   int32_t status;    // 0, the exit status of a failure, or -1 if the call was interrupted.
@@ -41,7 +46,9 @@ using GraphweldPoll = bool (*)();
 // Gives {"version", "commands": {NAME: [{"names", "value", "group", "takes_value", "needs_value"}]}}.
 GraphweldReply* graphweld_describe(GraphweldPoll poll);
 // Gives {"status", "output", "notes", "error"}: how the command ended, and what it would have printed.
-GraphweldReply* graphweld_command(const char* const* words, GraphweldPoll poll);
+// Only `optimize` may have samples, which stand for --calibration-data.
+GraphweldReply* graphweld_command(const char* const* words, const GraphweldFeed* samples,
+                                  int64_t sample_count, GraphweldPoll poll);
 
 // `words` are a model's path and options. Gives the model's interface. The reply is the session.
 GraphweldReply* graphweld_open(const char* const* words, GraphweldPoll poll);

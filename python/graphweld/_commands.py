@@ -9,8 +9,9 @@ from typing import Any
 
 from . import _library
 from ._errors import CHECK_FAILED, Error, note
-from ._files import Scratch
+from ._files import Feed, Scratch
 from ._options import option_words
+from ._values import Lender
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ def run_command(
     *,
     has_report: bool = False,
     is_check: bool = False,
+    samples: Sequence[Feed] = (),
 ) -> Ending:
     """With `is_check`, a failed check is an answer, which the report holds, and not an error."""
     if has_report:
@@ -35,7 +37,8 @@ def run_command(
             raise Error(f"{report_path}: 'report' must name a file\nThe report is also returned as a dict.")
         options = {**options, "report": report_path}
     words = _library.words([command, *paths, *option_words(command, options)])
-    ending = _library.call(_library.command, words).document()
+    lender = Lender()
+    ending = _library.call(_library.command, words, lender.feeds(samples), len(samples)).document()
     status = ending["status"]
     report = {}
     if has_report and status <= CHECK_FAILED and os.path.exists(report_path):

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import IO, TYPE_CHECKING, Any, TypeAlias
@@ -122,21 +122,10 @@ class Scratch:
             np.save(path, numeric_array(name, feed[name]))
         return files
 
-    def folder_of(self, feeds: Iterable[Feed]) -> tuple[Path, Feed | None]:
-        """A folder with a .npz file for each feed, and the last of them."""
-        folder, arrays = self.new_path("samples", ".samples"), None
-        folder.mkdir()
-        for number, feed in enumerate(feeds):
-            arrays = {name: numeric_array(name, given) for name, given in feed.items()}
-            np.savez(folder / f"{number:08}.npz", **arrays)
-        return folder, arrays
-
     def keep_only(self, model: Path) -> "Scratch":
         """Hands the folder on, with nothing in it but this model and its data file."""
         for path in map(Path, self._labels):
-            if path.is_dir():
-                shutil.rmtree(path)
-            elif path != model:
+            if path != model:
                 for file in path.parent.glob(f"{path.stem}.*"):
                     file.unlink()
         heir = copy.copy(self)

@@ -1,5 +1,6 @@
 """The commands optimize, verify and inspect, as functions."""
 
+import copy
 import functools
 import itertools
 import os
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from ._commands import run_command
 from ._errors import Error, note
-from ._files import Feed, FilePath, Model, Scratch, load_proto
+from ._files import Feed, FilePath, Model, Scratch, load_proto, numeric_array
 from ._options import path_word
 from ._runtimes import add_runtime_check, require_runtime
 
@@ -76,6 +77,17 @@ def _feeds(samples: Samples) -> Iterator[Feed]:
         yield feed
 
 
+def _gathered(samples: Samples) -> list[Feed]:
+    """The job reads each sample several times. Those of an iterator are copied, since it may fill one buffer again."""
+    feeds: list[Feed] = []
+    for feed in _feeds(samples):
+        arrays = {name: numeric_array(name, given) for name, given in feed.items()}
+        feeds.append(arrays if isinstance(samples, list | tuple) else copy.deepcopy(arrays))
+    if not feeds:
+        raise Error("calibration_data has no samples")
+    return feeds
+
+
 def _input_options(input_data: Samples | None, scratch: Scratch) -> Iterator[dict[str, Any]]:
     """For each sample, the options that make a job run on it."""
     if input_data is None or isinstance(input_data, str | os.PathLike):
@@ -124,13 +136,15 @@ def optimize(
         source = scratch.path_of(model)
         target = scratch.new_path("result") if output is None else Path(output)
         options = _only_input_options(input_data, scratch) | options
-        sample = None
+        samples = []
         if isinstance(calibration_data, str | os.PathLike):
             options["calibration_data"] = calibration_data
         elif calibration_data is not None:
-            options["calibration_data"], sample = scratch.folder_of(_feeds(calibration_data))
-        ending = run_command("optimize", [source], options | {"output": target}, scratch, has_report=True)
+            samples = _gathered(calibration_data)
+        job = options | {"output": target}
+        ending = run_command("optimize", [source], job, scratch, has_report=True, samples=samples)
         if check_with is not None:
+            sample = samples[-1] if samples else None
             add_runtime_check(ending.report, check_with, [source, path_word(target)], options, sample, scratch)
         if output is not None:
             return Result(target.absolute(), ending.report, ending.output, Scratch())

@@ -27,6 +27,10 @@ class Value(ctypes.Structure):
     )
 
 
+class FeedFields(ctypes.Structure):
+    _fields_ = (("names", POINTER(c_char_p)), ("values", POINTER(Value)))
+
+
 class ReplyFields(ctypes.Structure):
     _fields_ = (("status", c_int32), ("count", c_int32), ("text", c_char_p), ("values", POINTER(Value)))
 
@@ -59,7 +63,7 @@ def _declare(name: str, *arguments: Any) -> Callable[..., Reply]:
 
 # Each ends with the poll, except `keep`.
 describe = _declare("describe", c_void_p)
-command = _declare("command", c_void_p, c_void_p)
+command = _declare("command", c_void_p, c_void_p, c_int64, c_void_p)
 open_session = _declare("open", c_void_p, c_void_p)
 run_session = _declare("run", c_void_p, c_void_p, c_bool, c_void_p)
 sample_inputs = _declare("sample", c_void_p, c_void_p, c_void_p)

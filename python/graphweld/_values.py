@@ -1,6 +1,7 @@
 """NumPy arrays, to and from the library's values."""
 
 import math
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, addressof, c_int64, cast, string_at
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from . import _library
 from ._errors import BAD_INPUT, Error
-from ._library import NOTHING, SEQUENCE, TENSOR, Value
+from ._library import NOTHING, SEQUENCE, TENSOR, FeedFields, Value
 
 Array = NDArray[Any]
 
@@ -88,6 +89,14 @@ class Lender:
         if not isinstance(given, list | tuple):
             raise TypeError(f"a sequence is a list of arrays, not {type(given).__name__}")
         return self._list(SEQUENCE, element, (len(given),), [self.tensor(item, element) for item in given])
+
+    def feeds(self, feeds: Sequence[Mapping[str, Array]]) -> Any:
+        described = []
+        for feed in feeds:
+            values = (Value * len(feed))(*(self.tensor(array, 0) for array in feed.values()))
+            described.append(FeedFields(_library.words(list(feed)), values))
+        self._lent += described
+        return (FeedFields * len(described))(*described)
 
     def _strings(self, array: Array) -> Value:
         items = []

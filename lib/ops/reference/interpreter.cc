@@ -11,6 +11,7 @@
 #include "ops/schema/definition.h"
 #include "ops/schema/function_body.h"
 #include "support/error.h"
+#include "support/interruption.h"
 #include "support/tensor_elements.h"
 
 namespace graphweld {
@@ -138,6 +139,7 @@ class Interpreter {
     auto schedule = schedules_.find(&graph);
     if (schedule == schedules_.end()) schedule = schedules_.emplace(&graph, Schedule(graph)).first;
     for (const Step& step : schedule->second) {
+      Interruption::Check();
       const Node& node = *step.node;
       const std::vector<Datum> inputs = Read(node.inputs, scope);
       std::vector<Datum> outputs =
