@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from scikit_build_core import build
-from scikit_build_core.build import build_sdist
+from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
 
-__all__ = ["build_sdist", "build_wheel"]
+__all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
 
 
 def enter_toolchain() -> None:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from . import _library
 from ._errors import BAD_INPUT, Error
-from ._library import NOTHING, SEQUENCE, TENSOR, FeedFields, Value
+from ._library import NOTHING, SEQUENCE, TENSOR, Value
 
 Array = NDArray[Any]
 
@@ -94,9 +94,9 @@ class Lender:
         described = []
         for feed in feeds:
             values = (Value * len(feed))(*(self.tensor(array, 0) for array in feed.values()))
-            described.append(FeedFields(_library.words(list(feed)), values))
+            described.append(_library.FeedFields(_library.words(list(feed)), values))
         self._lent += described
-        return (FeedFields * len(described))(*described)
+        return (_library.FeedFields * len(described))(*described)
 
     def _strings(self, array: Array) -> Value:
         items = []
