@@ -1,49 +1,50 @@
 #include "verify/categories.h"
 
 #include <map>
-#include <numeric>
 #include <random>
+#include <utility>
 
 #include "ops/ml/encoders.h"
+#include "ops/reference/interpreter.h"
 #include "ops/schema/definition.h"
 
 namespace graphweld {
 namespace {
 
-// A value that holds some of the input's columns, which are the positions along its last axis.
-struct ColumnTrace {
-  const Value* value;
-  Dims columns;
-};
-
-// The columns that the node's result holds of those in its first input. None if it changes their values.
-Dims ColumnsAfter(const Node& node, const Dims& columns) {
-  const Op op(node);
-  if (HasTrait(node, kView) || node.Is("Cast")) return columns;
-  const bool selects = IsUnderstood(node) && (node.op == "ArrayFeatureExtractor" || node.Is("Gather"));
-  if (!selects || !op.Known(1)) return {};
-  const int64_t axis = op.FindInt("axis").value_or(-1), count = std::ssize(columns);
-  if (axis != -1 && axis != node.input(0)->type.rank() - 1) return columns;
-  Dims selected;
-  for (const int64_t index : op.Known(1).ToInts()) {
-    if (index >= -count && index < count) selected.push_back(columns[index < 0 ? index + count : index]);
-  }
-  return selected;
+bool SelectsColumns(const Node& node) {
+  return node.Is("Gather") || node.Is("Slice") || node.Is("Split") ||
+         (node.op == "ArrayFeatureExtractor" && IsUnderstood(node));
 }
 
-std::map<int64_t, Tensor> CategoriesByColumn(const Value& input, int64_t width) {
+// The node's results for a first input that holds, at each position, the number of the column found there.
+// None if the node changes the values, or its other operands are not known.
+std::vector<Datum> Followed(const Model& model, const Node& node, const Tensor& columns) {
+  if (node.Is("Cast")) return {columns};
+  if (!HasTrait(node, kView) && !SelectsColumns(node)) return {};
+  std::vector<Datum> operands = {columns};
+  for (int i = 1; i < std::ssize(node.inputs); ++i) {
+    if (!operands.emplace_back(Op(node).Known(i)) && node.input(i)) return {};
+  }
+  return EvaluateNode(model, node, operands);
+}
+
+// A column is a position along the last axis.
+std::map<int64_t, Tensor> CategoriesByColumn(const Model& model, const Value& input, const Dims& dims,
+                                             int64_t width) {
+  Tensor numbers(ElementType::kInt32, dims);
+  for (int64_t i = 0; i < numbers.size(); ++i) numbers.SetInt(i, i % width);
   std::map<int64_t, Tensor> found;
-  std::vector<ColumnTrace> pending = {{&input, Dims(width)}};
-  std::iota(pending[0].columns.begin(), pending[0].columns.end(), 0);
-  while (!pending.empty()) {
-    const ColumnTrace trace = std::move(pending.back());
+  for (std::vector<std::pair<const Value*, Tensor>> pending = {{&input, numbers}}; !pending.empty();) {
+    const auto [value, columns] = pending.back();
     pending.pop_back();
-    for (const Use& use : trace.value->uses) {
-      if (use.index != 0 || !use.node->output()) continue;
+    for (const Use& use : value->uses) {
+      if (use.index != 0) continue;
       if (const Tensor categories = CategoriesOf(*use.node)) {
-        for (const int64_t column : trace.columns) found.try_emplace(column, categories);
-      } else if (Dims columns = ColumnsAfter(*use.node, trace.columns); !columns.empty()) {
-        pending.push_back({use.node->output(), std::move(columns)});
+        for (const int64_t column : columns.ToInts()) found.try_emplace(column, categories);
+      }
+      const std::vector<Datum> results = Followed(model, *use.node, columns);
+      for (size_t i = 0; i < results.size(); ++i) {
+        if (use.node->output(i)) pending.emplace_back(use.node->output(i), results[i].tensor);
       }
     }
   }
@@ -52,12 +53,12 @@ std::map<int64_t, Tensor> CategoriesByColumn(const Value& input, int64_t width) 
 
 }  // namespace
 
-Tensor WithCategories(Tensor generated, const Value& input, uint64_t seed) {
+Tensor WithCategories(Tensor generated, const Model& model, const Value& input, uint64_t seed) {
   const int64_t width = generated.rank() > 0 ? generated.dims().back() : 1;
   const bool holds_strings = generated.type() == ElementType::kString;
   std::vector<std::string> words = holds_strings ? generated.strings() : std::vector<std::string>();
   std::mt19937_64 random(seed);
-  for (const auto& [column, categories] : CategoriesByColumn(input, width)) {
+  for (const auto& [column, categories] : CategoriesByColumn(model, input, generated.dims(), width)) {
     if (holds_strings != (categories.type() == ElementType::kString)) continue;
     for (int64_t i = column; i < generated.size(); i += width) {
       const auto drawn = static_cast<int64_t>(random() % categories.size());

@@ -7,8 +7,8 @@
 
 namespace graphweld {
 
-// Draws each column of `generated` that reaches an encoder from that encoder's categories. The input's model
+// Draws each column of `generated` that reaches an encoder from that encoder's categories. The model
 // should have static shapes.
-Tensor WithCategories(Tensor generated, const Value& input, uint64_t seed);
+Tensor WithCategories(Tensor generated, const Model& model, const Value& input, uint64_t seed);
 
 }  // namespace graphweld

@@ -178,8 +178,8 @@ Inputs GenerateInputs(const Model& model, const InputRequest& request, const Inp
     } else {
       inputs[i] = make();
       if (model.OpsetOf("ai.onnx.ml") != 0)
-        inputs[i] =
-            WithCategories(inputs[i].tensor, input, request.seed + recipe.round * declared.size() + i);
+        inputs[i] = WithCategories(inputs[i].tensor, shaped, input,
+                                   request.seed + recipe.round * declared.size() + i);
     }
   }
   return inputs;

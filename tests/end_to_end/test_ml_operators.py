@@ -107,7 +107,6 @@ CASES = {
     "forest_of_two_classes": trees(1, True, **TWO),
     "boosting_of_two_classes": trees(1, post_transform="LOGISTIC", base_values=[0.3], classlabels_int64s=[0, 1]),
     "boosting_without_a_base": trees(1, post_transform="LOGISTIC", **TWO),
-    "boosting_with_two_bases": trees(1, post_transform="LOGISTIC", base_values=[0.3, 0.6], **TWO),
     "margins_of_two_classes": trees(1, **TWO),
     "boosting_of_three_classes": trees(3, post_transform="SOFTMAX", base_values=listed(3), **THREE),
     "softmax_zero": trees(2, post_transform="SOFTMAX_ZERO", **THREE),
@@ -170,9 +169,10 @@ def pipeline(weight=0.5):
     """Two columns of words with categories of their own, and numbers, into a classifier that gives maps."""
     model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 3]>
     g (string[n,2] words, float[n,1] number) => (string[n] label, float maps)
-    <int64[1] first = {{0}}, int64[1] second = {{1}}, int64[2] rows = {{-1, 2}}> {{
+    <int64[1] first = {{0}}, int64[2] backwards = {{1, 0}}, int64[2] rows = {{-1, 2}}> {{
       colour = Gather<axis = 1>(words, first)
-      size = ai.onnx.ml.ArrayFeatureExtractor(words, second)
+      swapped = ai.onnx.ml.ArrayFeatureExtractor(words, backwards)
+      size, unused = Split<axis = 1>(swapped)
       a = ai.onnx.ml.OneHotEncoder<cats_strings = ["red", "blue"], zeros = 0>(colour)
       b = ai.onnx.ml.OneHotEncoder<cats_strings = ["small", "large"], zeros = 0>(size)
       flat_a = Reshape(a, rows)

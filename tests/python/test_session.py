@@ -249,3 +249,24 @@ def test_scores_by_class_come_as_dicts(package):
     model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("ai.onnx.ml", 1)])
     (maps,) = package.InferenceSession(model.SerializeToString()).run(None, {"x": np.float32([[0.25, 0.75], [1, 0]])})
     assert maps == [{"no": 0.25, "yes": 0.75}, {"no": 1, "yes": 0}]
+
+
+def test_each_sequence_of_a_grouped_cache_keeps_its_length(package, parse):
+    """The second sequence is two tokens shorter, so its new keys go over the padding in its past."""
+    model = parse("""<ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>
+      g (float[b,n,32] x, int64[b,total] mask, float[b,1,past,8] k, float[b,1,past,8] v) => (y, keys, values)
+      <int64[1] ones = {1}, int64 one = {1}> {
+        count = ReduceSum(mask, ones) position = Sub(count, ones) last = Cast<to = 6>(position)
+        shape = Shape(mask) length = Gather(shape, one) longest = Cast<to = 6>(length) packed = Tanh(x)
+        heads, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 1>(
+          packed, "", "", k, v, last, longest)
+        y = Neg(heads) }""").SerializeToString()
+    ours, theirs = package.InferenceSession(model), onnxruntime.InferenceSession(model)
+    random = np.random.default_rng(0)
+    keys, values = random.normal(size=(2, 2, 1, 4, 8)).astype("f")
+    for total in range(5, 9):
+        mask = np.int64([[1] * total, [0, 0] + [1] * (total - 2)])
+        feed = {"x": random.normal(size=(2, 1, 32)).astype("f"), "mask": mask, "k": keys, "v": values}
+        _, keys, values = results = ours.run(None, feed)
+        for actual, expected in zip(results, theirs.run(None, feed), strict=True):
+            assert_allclose(actual, expected, atol=1e-5)

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "ops/schema/op.h"
+#include "ops/schema/definition.h"
 
 namespace graphweld {
 namespace {
@@ -14,6 +14,13 @@ const Value* SourceOfCopy(const Value* value, bool through_casts) {
   return value;
 }
 
+// GroupQueryAttention may write over the end of its past, so like a Cast it has to copy it.
+bool HasPresent(const Node& node, bool may_copy) {
+  if (!IsUnderstood(node)) return false;
+  return node.Is("Attention") || node.op == "MultiHeadAttention" ||
+         (may_copy && node.op == "GroupQueryAttention");
+}
+
 std::optional<CacheLink> LinkTo(const Graph& graph, int output, bool through_casts) {
   const Value* present = SourceOfCopy(graph.outputs()[output], through_casts);
   const Value* past = nullptr;
@@ -21,8 +28,8 @@ std::optional<CacheLink> LinkTo(const Graph& graph, int output, bool through_cas
   if (const Node* concat = present->ProducedBy("Concat")) {
     past = concat->input(0);
     axis = Op(*concat).Int("axis");
-  } else if (const Node* attention = present->ProducedBy("Attention");
-             attention && present->output_index % 3 != 0) {
+  } else if (const Node* attention = present->producer;
+             attention && HasPresent(*attention, through_casts) && present->output_index % 3 != 0) {
     past =
         attention->input(Op(*attention).InputIndex(present->output_index == 1 ? "past_key" : "past_value"));
   }

@@ -82,7 +82,11 @@ std::shared_ptr<PlanBasis> PlanBasis::Simplified(const Model& source, std::span<
 
   ExtractedModel kept = is_final ? WithLiveNodes(model) : ExtractedModel{model.Clone()};
   auto basis = std::make_shared<PlanBasis>(std::move(kept.model));
-  if (is_final) basis->open_caches = CachesOfOpenLength(basis->model);
+  // The expansion of GroupQueryAttention gathers its present, which does not show as a cache.
+  const std::vector<Node*>& given = source.graph().node_pool;
+  const bool hides_caches =
+      std::ranges::any_of(given, [](const Node* node) { return node->op == "GroupQueryAttention"; });
+  if (is_final) basis->open_caches = CachesOfOpenLength(hides_caches ? source : basis->model);
   basis->assumed_types = {first_types, InputTypes(model)};
   basis->simplified = is_final;
   basis->original_nodes = CountOperations(source);

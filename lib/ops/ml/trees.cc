@@ -45,7 +45,7 @@ void EvaluateTreeEnsembleClassifier(Evaluation& op) {
   for (int64_t row = 0; row < samples.count; ++row) {
     std::vector<double> scores = forest.Predict(samples[row]);
     if (has_one_score) {
-      const double score = scores[ids[0]] + (base.empty() ? 0 : ids[0] == 0 ? base.front() : base.back());
+      const double score = scores[ids[0]] + (base.empty() ? 0 : base.front());
       table.Choose(score > (is_probability ? 0.5 : 0));
       table.AddPair(score, is_probability);
     } else {

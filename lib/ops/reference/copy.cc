@@ -89,6 +89,10 @@ void RequireNumeric(ElementType type) {
 }
 
 Tensor StridedCopy(const Tensor& source, Dims dims, const Dims& strides, int64_t offset) {
+  if (source.type() == ElementType::kString) {
+    std::vector<std::string> pool;
+    return StringsAt(StridedCopy(Pooled(source, pool), std::move(dims), strides, offset), pool);
+  }
   RequireNumeric(source.type());
   if (SharesBytes(source.type())) {
     const Tensor unpacked = WithCodesIn(source, ElementType::kUint8);

@@ -220,10 +220,10 @@ void EvaluateReverseSequence(Evaluation& op) {
 }
 
 constexpr Operator kMovementOperators[] = {
-    {"Transpose", kMovement, InferTranspose, EvaluateTranspose},
+    {"Transpose", kTakesStrings | kMovement, InferTranspose, EvaluateTranspose},
     {"Concat", kTakesStrings | kMovement, InferConcat, EvaluateConcat},
-    {"Split", kMovement, InferSplit, EvaluateSplit},
-    {"Slice", kMovement, InferSlice, EvaluateSlice},
+    {"Split", kTakesStrings | kMovement, InferSplit, EvaluateSplit},
+    {"Slice", kTakesStrings | kMovement, InferSlice, EvaluateSlice},
     {"Tile", kMovement, InferTile, EvaluateTile},
     {"DepthToSpace", kMovement, InferBlocks, EvaluateDepthToSpace},
     {"SpaceToDepth", kMovement, InferBlocks, EvaluateSpaceToDepth},

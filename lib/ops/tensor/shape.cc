@@ -171,7 +171,7 @@ constexpr Operator kShapeOperators[] = {
     {"Flatten", kView | kMovement, InferFlatten, EvaluateView},
     {"Squeeze", kView | kMovement, InferSqueeze, EvaluateView},
     {"Unsqueeze", kView | kMovement, InferUnsqueeze, EvaluateView},
-    {"Expand", kMovement, InferExpand, EvaluateExpand},
+    {"Expand", kTakesStrings | kMovement, InferExpand, EvaluateExpand},
 };
 
 }  // namespace
