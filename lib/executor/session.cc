@@ -37,6 +37,9 @@ Session::Session(const Model& model, PlanOptions options, SessionLimits limits)
   for (const CacheLink& link : FindCacheLinks(model)) runtime_->caches.emplace_back(link);
 }
 
+Session::Session(const Model& model, const Session& host, SessionLimits limits)
+    : limits_(limits), runtime_(host.runtime_), source_(std::make_shared<PlanBasis>(model.Clone())) {}
+
 Session::Session(std::shared_ptr<PlanBasis> basis, std::shared_ptr<Runtime> runtime)
     : runtime_(std::move(runtime)), source_(std::move(basis)) {}
 
@@ -156,8 +159,5 @@ SessionStatistics Session::statistics() const {
 }
 
 const PlanOptions& Session::options() const { return runtime_->options; }
-
-Session::Session(const Model& model, const Session& host, SessionLimits limits)
-    : limits_(limits), runtime_(host.runtime_), source_(std::make_shared<PlanBasis>(model.Clone())) {}
 
 }  // namespace graphweld

@@ -43,6 +43,9 @@ class Session {
  public:
   // The session does not refer to `model` afterwards. Throws kUnsupported when the CPU lacks the target.
   explicit Session(const Model& model, PlanOptions options = {}, SessionLimits limits = {});
+  // For the many parts of one model: a session with the options, threads and arena of `host`. Such sessions
+  // run one at a time, and do not Decode.
+  Session(const Model& model, const Session& host, SessionLimits limits);
 
   // Does now what the first runs would otherwise pay for: runs the passes, and packs the weights by planning
   // for typical sizes of the declared inputs. If the model does not take those sizes, that is left to the
@@ -64,10 +67,6 @@ class Session {
   // A copy of what the cache of this input holds: the output that the last Decode left empty.
   Tensor CacheContents(int input) const;
   std::vector<CacheState> Caches() const;
-
-  // For the many parts of one model: a session with the options, threads and arena of `host`. Such sessions
-  // take turns, and do not Decode.
-  Session(const Model& model, const Session& host, SessionLimits limits);
 
   SessionStatistics statistics() const;
   const PlanOptions& options() const;

@@ -128,7 +128,7 @@ DatumKernel NestedKernels::ForSubgraphs(const Node& node) {
 }
 
 DatumKernel NestedKernels::ForRegion(const OpenRegion& region, std::deque<GrowingCache>* caches) {
-  PlannedRegion planned{std::make_shared<InnerSteps>()};
+  PlannedRegion planned{std::make_shared<InnerSteps>(/*shares_plans=*/true)};
   std::vector<CacheLink> links;
   for (size_t i = 0; caches && i < caches->size(); ++i) {
     GrowingCache& cache = (*caches)[i];

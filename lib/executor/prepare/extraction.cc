@@ -36,6 +36,7 @@ class Extractor {
       result_.sources[copy.id] = node;
       copy.name = node->name;
       copy.overload = node->overload;
+      copy.resolution = node->resolution;
       has_calls_ |= source_.FindFunction(*node) != nullptr;
       for (const Value* input : node->inputs) Model::AddInput(copy, CopyOf(input));
       for (const Attribute& attribute : node->attributes) Model::AddAttribute(copy, CopyOf(attribute));

@@ -26,7 +26,7 @@ void InnerSteps::AppendTo(std::vector<StepInfo>& steps) const {
   for (const auto& [path, totals] : totals_) {
     for (const StepInfo& once : totals.steps) {
       StepInfo& step = steps.emplace_back(once);
-      step.name = StrCat(outer, " > ", once.name);
+      step.name = shares_plans_ ? outer : StrCat(outer, " > ", once.name);
       step.origins.clear();  // They are ids in the nested model.
       step.flops *= static_cast<double>(totals.trips);
       step.bytes *= totals.trips;

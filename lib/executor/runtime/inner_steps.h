@@ -14,6 +14,9 @@ namespace graphweld {
 
 class InnerSteps {
  public:
+  // A plan that several steps share has the names of only one's nodes, so those are not shown.
+  explicit InnerSteps(bool shares_plans = false) : shares_plans_(shares_plans) {}
+
   // Starts a run of the outer step. The first run is recorded, and each that is timed.
   void Begin(bool timed);
   bool recording() const { return recording_; }
@@ -33,6 +36,7 @@ class InnerSteps {
 
   // By the number of steps and a hash of their kernels, which differ where trips take different branches.
   std::map<std::pair<size_t, uint64_t>, Totals> totals_;
+  bool shares_plans_;
   bool recording_ = false;
 };
 

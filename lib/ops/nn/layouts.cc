@@ -22,7 +22,8 @@ void RequireDims(const Op& op, std::span<const Dims> operands, int index, const 
 // As [batch, heads, length, size].
 Dims HeadDims(const Op& op, const Dims& dims, const char* heads_attribute) {
   if (dims.size() == 4) return dims;
-  Require(dims.size() == 3, "an operand of shape ", ListText(dims), " has neither 3 nor 4 axes");
+  if (dims.size() != 3)
+    Fail(ErrorKind::kInput, "an operand of shape ", ListText(dims), " has neither 3 nor 4 axes");
   const int64_t heads = op.FindInt(heads_attribute).value_or(0);
   Require(heads > 0 && dims[2] % heads == 0, heads_attribute, " is ", heads, ", which does not divide ",
           dims[2]);
@@ -91,8 +92,10 @@ AttentionLayout AttentionLayoutOf(const Op& op, std::span<const Dims> operands) 
   const bool fits = operands[1].size() == operands[0].size() && operands[2].size() == operands[0].size() &&
                     k[0] == q[0] && k[3] == q[3] && k[1] > 0 && q[1] % k[1] == 0 &&
                     std::equal(k.begin(), k.begin() + 3, v.begin());
-  Require(fits, "Q ", ListText(operands[0]), ", K ", ListText(operands[1]), " and V ", ListText(operands[2]),
-          " do not fit together");
+  if (!fits) {
+    Fail(ErrorKind::kInput, "Q ", ListText(operands[0]), ", K ", ListText(operands[1]), " and V ",
+         ListText(operands[2]), " do not fit together");
+  }
   Require(op.HasInput(4) == op.HasInput(5), "past_key and past_value go together");
   const int64_t past = op.HasInput(4) && operands[4].size() == 4 ? operands[4][2] : 0;
   RequireDims(op, operands, 4, "past_key", {k[0], k[1], past, k[3]});
