@@ -12,6 +12,8 @@ namespace {
 
 // Each has packed weights of its own. Few callers change the inputs' ranks, or which defaults they override.
 constexpr size_t kMostSignatures = 4;
+// A plan takes about 2 KiB for each node.
+constexpr int kNodesInAllPlans = 1 << 15, kFewestPlans = 32;
 
 std::vector<int> SignatureOf(std::span<const Datum> inputs) {
   std::vector<int> signature;
@@ -60,12 +62,14 @@ std::shared_ptr<PlanBasis> Session::BasisFor(std::span<const Datum> inputs) {
 }
 
 void Session::PlanAhead() {
-  for (const std::vector<Datum>& inputs : TypicalInputs(source_->model)) {
-    try {
-      PlanFor(inputs);
-    } catch (const Error&) {
-      continue;  // If it was not the guess that was wrong, a run reports it.
+  try {
+    for (const int64_t length : TypicalLengths(source_->model)) {
+      const std::optional<std::vector<Datum>> inputs = TypicalInputs(source_->model, length);
+      if (!inputs || plans_built_ > std::ssize(plans_)) return;  // A further plan would only displace one.
+      PlanFor(*inputs);
     }
+  } catch (const Error&) {
+    return;  // If it was not the guess that was wrong, a run reports it.
   }
 }
 
@@ -81,12 +85,15 @@ Plan& Session::PlanFor(std::span<const Datum> inputs, bool on_caches) {
   if (found != plans_.end()) {
     plans_.splice(plans_.begin(), plans_, found);
   } else {
-    Plan plan(runtime_, BasisFor(inputs), inputs, on_caches);
+    const std::shared_ptr<PlanBasis> basis = BasisFor(inputs);
+    Plan plan(runtime_, basis, inputs, on_caches);
+    plans_that_fit_ =
+        std::min(limits_.plans, std::max(kNodesInAllPlans / basis->model.node_count(), kFewestPlans));
     plans_.push_front({std::move(plan), on_caches});
     ++plans_built_;
     count_latest();
   }
-  while (plans_.size() > 1 && (std::ssize(plans_) > limits_.plans || counted_bytes_ > limits_.plan_bytes)) {
+  while (plans_.size() > 1 && (std::ssize(plans_) > plans_that_fit_ || counted_bytes_ > limits_.plan_bytes)) {
     counted_bytes_ -= plans_.back().bytes;
     plans_.pop_back();
   }

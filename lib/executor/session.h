@@ -18,7 +18,7 @@ namespace graphweld {
 
 // Past either limit, the plans that ran longest ago are dropped. The latest plan always stays.
 struct SessionLimits {
-  int plans = 32;
+  int plans = 256;  // Of a large model fewer, down to 32, since each plan holds a copy of the graph.
   int64_t plan_bytes = int64_t{256} << 20;  // Of what plans do not share, such as masks folded for one shape.
 };
 
@@ -47,9 +47,8 @@ class Session {
   // run one at a time, and do not Decode.
   Session(const Model& model, const Session& host, SessionLimits limits);
 
-  // Does now what the first runs would otherwise pay for: runs the passes, and packs the weights by planning
-  // for typical sizes of the declared inputs. If the model does not take those sizes, that is left to the
-  // runs.
+  // Does now what the first runs would otherwise pay for: runs the passes, packs the weights, and plans for
+  // typical sizes of the declared inputs. If the model does not take those sizes, that is left to the runs.
   void PlanAhead();
 
   // Takes the inputs, and throws, like Plan's constructor. Returns copies of the outputs.
@@ -91,7 +90,8 @@ class Session {
   std::map<std::vector<int>, std::shared_ptr<PlanBasis>> simplified_;  // By the inputs' types and ranks.
   std::list<KeptPlan> plans_;                                          // The most recently used first.
   int64_t plans_built_ = 0;
-  int64_t counted_bytes_ = 0;  // The sum of the plans' `bytes`.
+  int64_t plans_that_fit_ = 0;  // By the size of the latest plan's graph.
+  int64_t counted_bytes_ = 0;   // The sum of the plans' `bytes`.
 };
 
 }  // namespace graphweld

@@ -76,26 +76,30 @@ void ReportDecoding(Session& session, const Model& model, int64_t length) {
   PrintCost("step with caches in place", times[0], times[1]);
 }
 
-void Report(const Model& model, int64_t length) {
-  Session session(model);
-  const std::vector<int> caches = session.CacheInputs();
-  std::printf("planning ahead            %9.2f ms\n", CpuMs([&] { session.PlanAhead(); }));
-  const int64_t packed = session.statistics().shared_weight_bytes;
-  std::vector<Datum> inputs = InputsAt(model, caches, length);
-  std::printf("first run                 %9.2f ms\n", CpuMs([&] { session.Run(inputs); }));
-  std::vector<double> first, running;
-  for (int shape = 1; shape <= kShapes; ++shape) {
-    inputs = InputsAt(model, caches, length + shape);
+void ReportRuns(const char* title, Session& session, const Model& model, int64_t length) {
+  std::vector<double> first, second;
+  for (int shape = 0; shape < kShapes; ++shape) {
+    const std::vector<Datum> inputs = InputsAt(model, session.CacheInputs(), length + shape);
     first.push_back(CpuMs([&] { session.Run(inputs); }));
-    running.push_back(CpuMs([&] { session.Run(inputs); }));
+    second.push_back(CpuMs([&] { session.Run(inputs); }));
   }
-  PrintCost("run", first, running);
-  if (!caches.empty()) ReportDecoding(session, model, length);
-  std::printf("packed by the runs        %9ld bytes\n", session.statistics().shared_weight_bytes - packed);
+  PrintCost(title, first, second);
+}
 
-  inputs = InputsAt(model, caches, length + kShapes / 2);
+void Report(const Model& model, int64_t length) {
+  Session session(model), ahead(model);
+  const std::vector<int> caches = session.CacheInputs();
+  ReportRuns("run", session, model, length);
+  if (!caches.empty()) ReportDecoding(session, model, length);
+  std::printf("planning ahead            %9.2f ms\n", CpuMs([&] { ahead.PlanAhead(); }));
+  const int64_t packed = ahead.statistics().shared_weight_bytes;
+  ReportRuns("run after that", ahead, model, length);
+  std::printf("packed by those runs      %9ld bytes\n", ahead.statistics().shared_weight_bytes - packed);
+
+  const std::vector<Datum> inputs = InputsAt(model, caches, length + kShapes / 2);
   std::optional<Plan> plan;
   std::printf("plan without a session    %9.2f ms\n", CpuMs([&] { plan.emplace(model, inputs); }));
+  std::vector<double> running(kShapes);
   for (double& ms : running) ms = CpuMs([&] { plan->Run(inputs); });
   std::printf("its run                   %9.2f ms, %zu steps\n", Median(running), plan->steps().size());
 }

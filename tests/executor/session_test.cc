@@ -224,6 +224,14 @@ TEST_CASE("planning ahead packs the weights, and bears with a model that refuses
   for (const int64_t length : {2, 40}) CheckSessionRun(session, model, {NormalTensor({1, length, 128})});
   CHECK(session.statistics().shared_weight_bytes == packed);
 
+  const Model encoder = ModelOf("(int64[b,n] ids, float[4,8] w) => (y) { y = Gather(w, ids) }");
+  Session serving(encoder);
+  serving.PlanAhead();
+  const int64_t planned = serving.statistics().plans_built;
+  for (const int64_t length : {1, 17, 128})
+    CheckSessionRun(serving, encoder, {Tensor(ElementType::kInt64, {1, length})});
+  CHECK(serving.statistics().plans_built == planned);
+
   const Model choosy = ModelOf("(float[n] x) => (y) <int64[2] s = {7,-1}> { y = Reshape(x, s) }");
   Session other(choosy);
   other.PlanAhead();

@@ -1,6 +1,5 @@
 #include "executor/nested/nested_session.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "executor/prepare/open_length.h"
@@ -19,15 +18,6 @@ std::shared_ptr<PlanBasis> NestedBasis(Model model, SessionRole role, WeightCach
   // A region's own lengths are bound, or it would be a region again.
   if (role == SessionRole::kSubgraph) basis->open_caches = CachesOfOpenLength(basis->model);
   return basis;
-}
-
-// Each trip of a loop may have shapes of its own, and the next run meets them again. A plan holds a copy of
-// its model, so the smaller that is, the more plans are kept.
-SessionLimits NestedLimits(const Model& model) {
-  constexpr int kNodesInAllPlans = 8192, kMostPlans = 256;
-  SessionLimits limits;
-  limits.plans = std::clamp(kNodesInAllPlans / model.node_count(), limits.plans, kMostPlans);
-  return limits;
 }
 
 // While it lives, the contents of the outer caches are in the inner ones.
@@ -55,7 +45,6 @@ NestedSession::NestedSession(Model model, SessionRole role, const Runtime& outer
                              std::vector<CacheLink> links)
     : session_(NestedBasis(std::move(model), role, weights), std::make_shared<Runtime>(outer, role)),
       links_(std::move(links)) {
-  session_.limits_ = NestedLimits(this->model());
   for (const CacheLink& link : links_) session_.runtime_->caches.emplace_back(link);
 }
 

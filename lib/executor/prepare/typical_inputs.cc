@@ -1,15 +1,14 @@
 #include "executor/prepare/typical_inputs.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "executor/prepare/cache_links.h"
 
 namespace graphweld {
 namespace {
 
-// Products take other kernels for a few rows than for many, so sequences are tried both short and long.
-constexpr int64_t kSequenceLengths[] = {64, 1};
+// Past this many tokens, a run takes so long that planning it hardly shows.
+constexpr int64_t kLongestShortQuery = 128;
 constexpr int64_t kImageSide = 224;
 constexpr double kMostInputElements = 1 << 28;
 
@@ -19,8 +18,24 @@ bool IsOpenImage(const Type& type) {
                        [](const Expr& dim) { return !dim.is_constant(); }) >= 2;
 }
 
-// A batch of one, empty caches, and `length` along all other open axes.
-std::optional<std::vector<Datum>> InputsOfLength(const Model& model, int64_t length) {
+bool TakesOnlyTokens(const Model& model) {
+  return std::ranges::all_of(model.graph().inputs, [](const Value* input) {
+    return input->declared.StaticDims() || !IsFloat(input->declared.element);
+  });
+}
+
+}  // namespace
+
+std::vector<int64_t> TypicalLengths(const Model& model) {
+  // Products take other kernels for one row than for many, so these two pack the weights for both.
+  std::vector<int64_t> lengths = {64, 1};
+  if (TakesOnlyTokens(model)) {
+    for (int64_t length = 2; length <= kLongestShortQuery; ++length) lengths.push_back(length);
+  }
+  return lengths;
+}
+
+std::optional<std::vector<Datum>> TypicalInputs(const Model& model, int64_t length) {
   const std::vector<CacheLink> caches = FindCacheLinks(model, /*through_casts=*/true);
   std::vector<Datum> inputs;
   for (const Value* input : model.graph().inputs) {
@@ -42,17 +57,6 @@ std::optional<std::vector<Datum>> InputsOfLength(const Model& model, int64_t len
     datum = Tensor(type.element, std::move(dims));
   }
   return inputs;
-}
-
-}  // namespace
-
-std::vector<std::vector<Datum>> TypicalInputs(const Model& model) {
-  std::vector<std::vector<Datum>> sets;
-  for (const int64_t length : kSequenceLengths) {
-    if (std::optional<std::vector<Datum>> inputs = InputsOfLength(model, length))
-      sets.push_back(std::move(*inputs));
-  }
-  return sets;
 }
 
 }  // namespace graphweld

@@ -1,6 +1,8 @@
 // Guesses at the inputs that a model will be given, to plan for before any has come.
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "graph/graph.h"
@@ -8,8 +10,11 @@
 
 namespace graphweld {
 
-// Sets of zeros whose plans, between them, pack the weights as most later plans read them. Inputs that have a
-// default are left out. There are none if an input is no tensor of a known rank, or is huge.
-std::vector<std::vector<Datum>> TypicalInputs(const Model& model);
+// The lengths of sequences that are worth a plan, the most useful first.
+std::vector<int64_t> TypicalLengths(const Model& model);
+
+// Zeros: a batch of one, empty caches, a common size of image, and `length` along all other open axes. Inputs
+// that have a default are left out. Empty if an input is no tensor of a known rank, or is huge.
+std::optional<std::vector<Datum>> TypicalInputs(const Model& model, int64_t length);
 
 }  // namespace graphweld
