@@ -58,12 +58,14 @@ uint16_t Narrow(double value, int fraction_bits) {
   const int infinity = (2 * bias + 1) << fraction_bits;
   const int sign = std::signbit(value) ? 0x8000 : 0;
   if (std::isnan(value)) return sign | infinity | (1 << (fraction_bits - 1));
-  if (value == 0) return sign;
-  const int exponent = std::max(std::ilogb(value), 1 - bias);
+  // The C library's ilogb, ldexp and nearbyint would take most of the time of folding half weights.
+  const double size = std::abs(value);
+  const int exponent = std::max(static_cast<int>(std::bit_cast<uint64_t>(size) >> 52) - 1023, 1 - bias);
   if (exponent > bias) return sign | infinity;
-  // The significand's leading bit, and a carry out of it, add to the exponent field.
-  const auto significand =
-      static_cast<int>(std::nearbyint(std::ldexp(std::abs(value), fraction_bits - exponent)));
+  const double scale = std::bit_cast<double>(static_cast<uint64_t>(1023 + fraction_bits - exponent) << 52);
+  // Adding 2^52 rounds to a whole number, which the low bits then hold. The significand's leading bit, and a
+  // carry out of it, add to the exponent field.
+  const auto significand = static_cast<int>(std::bit_cast<uint64_t>(size * scale + 0x1p52) & 0xffff);
   return sign | (((exponent + bias - 1) << fraction_bits) + significand);
 }
 
