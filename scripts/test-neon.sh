@@ -18,7 +18,7 @@ trap 'rm -rf "$work"' EXIT
 mkdir "$work/include"
 ln -s "$(include_of hwy)/hwy" "$(include_of doctest)/doctest" "$work/include"
 
-printf '%s\n' lib/kernels/{,*/}*.cc lib/support/{error,text}.cc tests/kernels/*.cc tests/harness/main.cc |
+printf '%s\n' lib/kernels/{,*/,*/*/}*.cc lib/support/{element_type,error,text}.cc tests/kernels/*.cc tests/harness/main.cc |
   xargs -P "$(nproc)" -I{} bash -c '
     [[ $1 == lib/* ]] && level=-O2 || level=-O0
     aarch64-linux-gnu-g++ -std=c++20 $level -DNDEBUG -ffp-contract=off -Ilib -Itests -isystem "$2/include" \

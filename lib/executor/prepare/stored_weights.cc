@@ -99,6 +99,7 @@ bool ReadsStoredForm(const Use& use, const StoredMatrix& matrix) {
   if (!IsSingleOrHalf(node.input(use.index)->type.element)) return false;
   const int rank = matrix.values.rank();
   if (node.Is("Gather")) return use.index == 0 && rank == 2 && !node.input(1)->is_constant();
+  if (node.Is("LSTM") || node.Is("GRU") || node.Is("RNN")) return rank == 3 && use.index > 0 && use.index < 3;
   if (use.index != 1) return false;
   if (node.Is("MatMul")) return rank == 2 && HasProductKernel(matrix);
   if (node.Is("Gemm")) {

@@ -46,6 +46,14 @@ TEST_CASE("a model in half precision runs on the float kernels, and converts onl
   CHECK(steps.find("batchnorm") == std::string::npos);
 }
 
+TEST_CASE("a recurrent layer's half weights stay half") {
+  const Model model = ModelOf(R"((float16[2,1,64] x, float16[1,192,64] w, float16[1,192,64] w2) => (y) {
+      y = GRU<hidden_size=64>(x, w, w2) })");
+  const std::vector<Datum> inputs = SampleInputs(model);
+  CHECK(CheckPlans(model, inputs, 4e-3).find("reference") == std::string::npos);
+  CHECK(Plan(model, inputs).statistics().weight_bytes < 1.3 * 2 * 192 * 64 * sizeof(uint16_t));
+}
+
 TEST_CASE("Winograd's tiles that meet an infinity are recomputed from the half filters") {
   CheckWithElement(
       R"((float[1,32,16,16] x, float16[32,32,3,3] w) => (y) { f = Cast<to=1>(w) y = Conv(x, f) })", 100,

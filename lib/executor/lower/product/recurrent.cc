@@ -260,9 +260,8 @@ void Recurrence::operator()(ThreadPool& pool) const {
 }
 
 bool HasRecurrentKernel(const Node& node, const RecurrentLayout& layout) {
-  for (RecurrentOperand operand : {kWeights, kRecurrence, kBias}) {
-    if (node.input(operand) && !node.input(operand)->is_constant()) return false;
-  }
+  if (!Weights::Of(*node.input(kWeights)) || !Weights::Of(*node.input(kRecurrence))) return false;
+  if (node.input(kBias) && !node.input(kBias)->is_constant()) return false;
   const auto simple = [](const GateActivation& f) { return f.name == "tanh" || f.name == "relu"; };
   const bool activations =
       layout.gates == kRnn ? std::ranges::all_of(layout.activations, simple) : layout.default_activations;

@@ -59,7 +59,7 @@ struct FloatSlab {
   static constexpr int64_t kDepth =
       std::max<int64_t>(kLargestGroup, kSlabBytes / (kPanelWidth * sizeof(float)));
 
-  Floats weights[kDepth][kPanelVectors];
+  HWY_ALIGN float weights[kDepth * kPanelWidth];
 };
 
 template <int kRows>
@@ -69,7 +69,7 @@ void MultiplyFloatTile(const BlockedTile& tile, const FloatSlab& slab) {
   const float* a[kRows];
   HWY_UNROLL(8)
   for (int r = 0; r < kRows; ++r) a[r] = reinterpret_cast<const float*>(tile.a + r * tile.a_stride);
-  const auto* const weights = reinterpret_cast<const float*>(slab.weights);
+  const auto* const weights = slab.weights;
   const int64_t depth = tile.depth;
   HWY_UNROLL(4)
   for (int64_t k = 0; k < depth; ++k) AddOuterProduct<Last::kWhole>(a, k, weights + k * kPanelWidth, 0, sums);
@@ -96,8 +96,9 @@ struct FloatArithmetic {
   static void Unpack(const BlockedLayout& layout, const std::byte* panel, int64_t first, int64_t depth,
                      Slab& slab) {
     ForEachWeight<kBits, false>(layout, {layout, panel, first}, depth,
-                                [&](int64_t k, int v, Floats weights)
-                                    HWY_ATTR { slab.weights[k][v] = weights; });
+                                [&](int64_t k, int v, Floats weights) HWY_ATTR {
+                                  hn::Store(weights, kFloats, slab.weights + k * kPanelWidth + v * kLanes);
+                                });
   }
 
   static void MultiplyRow(const BlockedTile& tile, const std::byte* panel) {

@@ -161,13 +161,13 @@ template <int kPlaneCount>
 struct UnpackedGroup {
   static constexpr int kPlanes = kPlaneCount;
 
-  HWY_INLINE Bytes Codes(int quad, int plane, int v) const { return codes[quad][plane][v]; }
-  HWY_INLINE Shorts Zeros(int plane, int v) const { return zeros[plane][v]; }
-  HWY_INLINE Floats Scales(int v) const { return scales[v]; }
+  HWY_INLINE Bytes Codes(int quad, int plane, int v) const { return hn::Load(kBytes, codes[quad][plane][v]); }
+  HWY_INLINE Shorts Zeros(int plane, int v) const { return hn::Load(kShorts, zeros[plane][v]); }
+  HWY_INLINE Floats Scales(int v) const { return hn::Load(kFloats, scales[v]); }
 
-  Shorts zeros[kPlanes][kPanelVectors];
-  Bytes codes[8][kPlanes][kPanelVectors];
-  Floats scales[kPanelVectors];
+  HWY_ALIGN int16_t zeros[kPlanes][kPanelVectors][2 * kLanes];
+  uint8_t codes[8][kPlanes][kPanelVectors][4 * kLanes];
+  float scales[kPanelVectors][kLanes];
 };
 
 // Calls visit(i) for each i below kCount, unrolled.
@@ -329,11 +329,12 @@ struct IntegerArithmetic {
     PackedGroup<kBits> from = {{layout, panel, k}};
     for (auto* to = slab.groups; depth > 0; depth -= layout.group_size, ++to, from.reader.Next()) {
       Unrolled<kPanelVectors>([&](int v) GRAPHWELD_INLINE_LAMBDA {
-        to->scales[v] = from.Scales(v);
+        hn::Store(from.Scales(v), kFloats, to->scales[v]);
         Unrolled<kPlanes>([&](int plane) GRAPHWELD_INLINE_LAMBDA {
-          if (!CorrectsInRows(layout, kPlanes)) to->zeros[plane][v] = from.Zeros(plane, v);
+          if (!CorrectsInRows(layout, kPlanes)) hn::Store(from.Zeros(plane, v), kShorts, to->zeros[plane][v]);
           Unrolled<8>([&](int quad) GRAPHWELD_INLINE_LAMBDA {
-            if (quad < 4 || layout.group_size == 32) to->codes[quad][plane][v] = from.Codes(quad, plane, v);
+            if (quad < 4 || layout.group_size == 32)
+              hn::Store(from.Codes(quad, plane, v), kBytes, to->codes[quad][plane][v]);
           });
         });
       });
