@@ -66,33 +66,37 @@ bool OverlapsAny(const BoxCorners& box, const BoxRows& others, float threshold) 
   return false;
 }
 
+using Doubles = hn::Vec<hn::ScalableTag<double>>;
+constexpr hn::ScalableTag<double> kDoubles;
+constexpr int64_t kDoubleLanes = hn::MaxLanes(kDoubles);
+
 // One of Stockham's passes, which need no reordering. `from` has, for each of `done` bins, that bin of the
 // transforms of radix * rest interleaved subsequences. `to` gets those of `rest` subsequences, `radix` times
 // as long.
-void CombineTransforms(int64_t done, int64_t radix, int64_t rest, const float* roots, const float* from,
-                       float* to) {
-  constexpr int64_t kPair = 2 * kLanes;
+void CombineTransforms(int64_t done, int64_t radix, int64_t rest, const double* roots, const double* from,
+                       double* to) {
+  constexpr int64_t kPair = 2 * kDoubleLanes;
   const int64_t length = done * radix * rest;
   for (int64_t bin = 0; bin < done * radix; ++bin) {
-    const float* terms = from + bin % done * radix * rest * kPair;
+    const double* terms = from + bin % done * radix * rest * kPair;
     for (int64_t part = 0; part < rest; ++part, terms += kPair, to += kPair) {
-      Floats real = hn::Load(kFloats, terms), imaginary = hn::Load(kFloats, terms + kLanes);
+      Doubles real = hn::Load(kDoubles, terms), imaginary = hn::Load(kDoubles, terms + kDoubleLanes);
       for (int64_t term = 1, root = 0; term < radix; ++term) {
         root += bin * rest;
         if (root >= length) root -= length;
-        const Floats a = hn::Load(kFloats, terms + term * rest * kPair);
-        const Floats b = hn::Load(kFloats, terms + term * rest * kPair + kLanes);
-        const Floats c = hn::Set(kFloats, roots[2 * root]), d = hn::Set(kFloats, roots[2 * root + 1]);
+        const Doubles a = hn::Load(kDoubles, terms + term * rest * kPair);
+        const Doubles b = hn::Load(kDoubles, terms + term * rest * kPair + kDoubleLanes);
+        const Doubles c = hn::Set(kDoubles, roots[2 * root]), d = hn::Set(kDoubles, roots[2 * root + 1]);
         real = hn::Add(real, hn::NegMulAdd(b, d, hn::Mul(a, c)));
         imaginary = hn::Add(imaginary, hn::MulAdd(a, d, hn::Mul(b, c)));
       }
-      hn::Store(real, kFloats, to);
-      hn::Store(imaginary, kFloats, to + kLanes);
+      hn::Store(real, kDoubles, to);
+      hn::Store(imaginary, kDoubles, to + kDoubleLanes);
     }
   }
 }
 
-float* Fourier(int64_t length, const float* roots, float* signals, float* spare) {
+double* Fourier(int64_t length, const double* roots, double* signals, double* spare) {
   for (int64_t done = 1, rest = length; rest > 1;) {
     // A pass of radix 4 has one term more than two of radix 2, and half their loads and stores of results.
     int64_t radix = rest % 4 == 0 ? 4 : 2;
@@ -107,7 +111,7 @@ float* Fourier(int64_t length, const float* roots, float* signals, float* spare)
 
 }  // namespace
 
-constexpr SamplingKernels kSamplingKernels = {kLanes, SumPixels, MaxPixels, OverlapsAny, Fourier};
+constexpr SamplingKernels kSamplingKernels = {SumPixels, MaxPixels, OverlapsAny, Fourier, kDoubleLanes};
 
 }  // namespace graphweld::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

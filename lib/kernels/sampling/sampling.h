@@ -35,8 +35,6 @@ struct BoxRows {
 };
 
 struct SamplingKernels {
-  int64_t lanes;
-
   // For each channel, the sum or the largest of the weighted pixels. Without pixels, zeros.
   void (*sum_pixels)(const Footprint& pixels, int64_t channels, float* out);
   void (*max_pixels)(const Footprint& pixels, int64_t channels, float* out);
@@ -47,7 +45,8 @@ struct SamplingKernels {
   // The forward transforms of `lanes` signals at once, each as [length][real, imaginary][lanes] and aligned
   // to a vector. `roots` holds exp(-2 pi i k / length) for each k, as pairs. Overwrites both `signals` and
   // `spare`, and returns the one that has the spectra.
-  float* (*fourier)(int64_t length, const float* roots, float* signals, float* spare);
+  double* (*fourier)(int64_t length, const double* roots, double* signals, double* spare);
+  int64_t lanes;  // Of doubles.
 };
 
 const SamplingKernels& SamplingKernelsFor(Target target);

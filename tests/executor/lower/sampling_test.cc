@@ -62,6 +62,13 @@ TEST_CASE("STFT frames real and complex signals") {
   });
 }
 
+TEST_CASE("the faint bins of a steady signal are those of the reference, and not rounding noise or zero") {
+  const Model model = ModelOf(R"((float[1,40,1] x) => (y)
+      <int64 s = {5}, int64 n = {20}, int64[1] from = {2}, int64[1] to = {11}, int64[1] bins = {2}> {
+      w = HannWindow(n) f = STFT(x, s, w) y = Slice(f, from, to, bins) })");
+  CheckPlans(model, {Tensor::FromDoubles(ElementType::kFloat32, {1, 40, 1}, std::vector(40, -0.0449))}, 1e-4);
+}
+
 TEST_CASE("noise has the moments of its distribution, and differs from run to run") {
   struct Distribution {
     const char* node;

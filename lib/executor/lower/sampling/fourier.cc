@@ -1,4 +1,7 @@
 // DFT and STFT. Each lane of a vector transforms a signal of its own, so any length takes the same code.
+//
+// They compute in double. In float, the faint bins of a steady signal often cancel to exactly zero, and a
+// vocoder that takes their phase as atan(imaginary / real) then gives NaN.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -13,7 +16,7 @@
 namespace graphweld {
 namespace {
 
-// A worker's scratch memory is 256 bytes for each position, with 16 lanes.
+// A worker's scratch memory is 256 bytes for each position, with AVX-512.
 constexpr int64_t kLongestTransform = 1 << 18;
 
 // Signals [outer][inner] in a dense tensor whose last axis has their real, and perhaps imaginary, parts.
@@ -33,43 +36,41 @@ struct FourierStep {
   int64_t imaginary_lanes() const { return kernels->lanes - real_lanes(); }
 
   // `lane` is zeroed.
-  void Load(const float* from, float* lane) const {
+  void Load(const float* from, double* lane) const {
     const int64_t pair = 2 * kernels->lanes, step = in.step * in.parts;
-    float *const real = lane + real_lanes(), *const imaginary = lane + imaginary_lanes();
+    double *const real = lane + real_lanes(), *const imaginary = lane + imaginary_lanes();
     const float* const weights = window.data();
     for (int64_t k = 0, count = std::min(length, in.length); k < count; ++k, from += step) {
-      const float weight = weights ? weights[k] : 1;
+      const double weight = weights ? weights[k] : 1;
       real[k * pair] = from[0] * weight;
       if (in.parts == 2) imaginary[k * pair] = from[1] * weight;
     }
   }
 
-  void Store(const float* lane, float* to) const {
+  void Store(const double* lane, float* to) const {
     const int64_t pair = 2 * kernels->lanes, step = out.step * out.parts;
-    const float *const real = lane + real_lanes(), *const imaginary = lane + imaginary_lanes();
-    const float scale = inverse ? 1 / static_cast<float>(length) : 1;
+    const double *const real = lane + real_lanes(), *const imaginary = lane + imaginary_lanes();
+    const double scale = inverse ? 1 / static_cast<double>(length) : 1;
     for (int64_t k = 0; k < out.length; ++k, to += step) {
-      to[0] = real[k * pair] * scale;
-      to[1] = imaginary[k * pair] * scale;
+      to[0] = static_cast<float>(real[k * pair] * scale);
+      to[1] = static_cast<float>(imaginary[k * pair] * scale);
     }
   }
 
   void operator()(ThreadPool& pool) const {
     constexpr int64_t kPositionsPerTask = 128;
-    const int64_t lanes = kernels->lanes, floats = 2 * lanes * length;
-    pool.ParallelRanges(CeilDiv(count, lanes), kPositionsPerTask / length,
-                        [&](int64_t begin, int64_t end, int worker) {
-                          float* const signals = scratch.For(worker);
-                          for (int64_t first = begin * lanes; first < end * lanes; first += lanes) {
-                            const int64_t last = std::min(first + lanes, count);
-                            std::fill_n(signals, floats, 0.0f);
-                            for (int64_t i = first; i < last; ++i)
-                              Load(in.At(i / inner, i % inner), signals + (i - first));
-                            const float* spectra = kernels->fourier(length, roots, signals, signals + floats);
-                            for (int64_t i = first; i < last; ++i)
-                              Store(spectra + (i - first), out.At(i / inner, i % inner));
-                          }
-                        });
+    const int64_t lanes = kernels->lanes, doubles = 2 * lanes * length;
+    pool.ParallelRanges(
+        CeilDiv(count, lanes), kPositionsPerTask / length, [&](int64_t begin, int64_t end, int worker) {
+          auto* const signals = scratch.For<double>(worker);
+          for (int64_t first = begin * lanes; first < end * lanes; first += lanes) {
+            const int64_t last = std::min(first + lanes, count);
+            std::fill_n(signals, doubles, 0.0);
+            for (int64_t i = first; i < last; ++i) Load(in.At(i / inner, i % inner), signals + (i - first));
+            const double* spectra = kernels->fourier(length, roots, signals, signals + doubles);
+            for (int64_t i = first; i < last; ++i) Store(spectra + (i - first), out.At(i / inner, i % inner));
+          }
+        });
   }
 
   Signals in, out;
@@ -78,20 +79,20 @@ struct FourierStep {
   View window;
   bool inverse = false;
   const kernels::SamplingKernels* kernels = nullptr;
-  const float* roots = nullptr;
+  const double* roots = nullptr;
   Scratch scratch;
 };
 
 void EmitFourier(Lowering& lowering, const char* kernel, FourierStep step) {
-  float* const roots = lowering.AllocateWeights(2 * step.length);
+  auto* const roots = reinterpret_cast<double*>(lowering.AllocateWeights(4 * step.length));
   for (int64_t k = 0; k < step.length; ++k) {
     const double angle = -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(step.length);
-    roots[2 * k] = static_cast<float>(std::cos(angle));
-    roots[2 * k + 1] = static_cast<float>(std::sin(angle));
+    roots[2 * k] = std::cos(angle);
+    roots[2 * k + 1] = std::sin(angle);
   }
   step.roots = roots;
   step.kernels = &kernels::SamplingKernelsFor(lowering.target());
-  step.scratch = lowering.ScratchPerWorker(4 * step.kernels->lanes * step.length * sizeof(float));
+  step.scratch = lowering.ScratchPerWorker(4 * step.kernels->lanes * step.length * sizeof(double));
   lowering.Emit(kernel, std::move(step));
 }
 
