@@ -22,7 +22,8 @@ std::span<const Family> AllFamilies() {
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
       LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerTableLookUp, LowerDynamicQuantizeLinear,
 
-      LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
+      LowerEmbedding, LowerView, LowerGatherOfConcat, LowerConcat, LowerPad, LowerGather,
+      LowerGatherElements, LowerGatherNd,
 
       LowerEinsum, LowerScatter, LowerTopK, LowerArgExtreme, LowerCumSum, LowerIntegerReduction,
       LowerGridSample, LowerRoiAlign, LowerDft, LowerStft, LowerNoise,

@@ -69,6 +69,17 @@ TEST_CASE("a shuffle of the innermost axis moves whole vectors") {
   }
 }
 
+TEST_CASE("long rows that are gathered from a Concat come from its parts") {
+  const auto graph = [](int width, const char* axis) {
+    return StrCat("g (float[3,", width, "] a, float[0,", width, "] none, float[2,", width, "] b) => (y) ",
+                  "<int64[2,3] i = {4,0,-1,2,3,0}> { c = Concat<axis=0>(a, none, b) y = Gather<axis=", axis,
+                  ">(c, i) }");
+  };
+  CHECK(CheckPlans(graph(20, "0"), 0) == "concat+gather");
+  CHECK(CheckPlans(graph(5, "0"), 0) == "concat gather");
+  CHECK(CheckPlans(graph(20, "1"), 0) == "concat gather");
+}
+
 TEST_CASE("GatherElements and GatherND read operands as they lie") {
   CheckSteps({
       {"gatherelements", "(float[3,5,4] x, int64[2,5,9] i) => (y) { y = GatherElements<axis=-1>(x, i) }"},

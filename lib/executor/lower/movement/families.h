@@ -11,6 +11,7 @@ bool LowerView(Lowering& lowering, const Node& node);
 bool LowerConcat(Lowering& lowering, const Node& node);
 bool LowerPad(Lowering& lowering, const Node& node);
 bool LowerGather(Lowering& lowering, const Node& node);
+bool LowerGatherOfConcat(Lowering& lowering, const Node& node);
 bool LowerGatherElements(Lowering& lowering, const Node& node);
 bool LowerGatherNd(Lowering& lowering, const Node& node);
 // ScatterElements, ScatterND and TensorScatter.

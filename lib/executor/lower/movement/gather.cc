@@ -9,6 +9,7 @@
 #include "executor/lower/movement/indices.h"
 #include "ops/schema/op.h"
 #include "support/error.h"
+#include "support/integers.h"
 
 namespace graphweld {
 namespace {
@@ -136,6 +137,42 @@ bool LowerGatherNd(Lowering& lowering, const Node& node) {
                           for (int64_t i = begin; i < end; ++i)
                             std::memcpy(to + i * run, from + tuples->RunAt(indices, i) * run, run);
                         });
+  });
+  return true;
+}
+
+// Rows that are gathered from a Concat come straight from its parts, as when a cache takes in new rows.
+bool LowerGatherOfConcat(Lowering& lowering, const Node& node) {
+  const Node* gather = node.Is("Concat") ? lowering.SoleReader(*node.output()) : nullptr;
+  if (!gather || !gather->Is("Gather") || gather->input(0) != node.output() ||
+      !lowering.IsReady(*gather->input(1)))
+    return false;
+  const Dims dims = DimsOf(*node.output());
+  const int64_t row_bytes = CheckedProduct(std::span(dims).subspan(1)) * SizeOf(node.output()->type.element);
+  const auto is_along_rows = [&](const Node& each) {
+    return NormalizeAxis(Op(each).Int("axis"), std::ssize(dims)) == 0;
+  };
+  const auto is_dense = [&](const Value* part) {
+    return part->is_constant() ? part->constant.byte_size() <= row_bytes : lowering.Peek(*part).IsDense();
+  };
+  constexpr int64_t kShortestRow = 64;  // Bytes. For less, finding the part costs more than the copy.
+  if (!is_along_rows(node) || !is_along_rows(*gather) || row_bytes < kShortestRow ||
+      !std::ranges::all_of(node.inputs, is_dense))
+    return false;
+
+  lowering.Absorb(*gather);
+  std::vector<View> parts;
+  for (const Value* input : node.inputs) parts.push_back(lowering.ReadDense(*input));
+  const View indices = lowering.ReadDense(*gather->input(1)), result = lowering.WriteDense(*gather->output());
+  lowering.Emit("concat+gather", [=](ThreadPool& pool) {
+    pool.ParallelRanges(indices.size(), kCopyGrainBytes / row_bytes, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        int64_t row = PositionAt(indices, i, dims[0]);
+        auto part = parts.begin();
+        for (; row >= part->dims[0]; ++part) row -= part->dims[0];
+        std::memcpy(result.bytes() + i * row_bytes, part->bytes() + row * row_bytes, row_bytes);
+      }
+    });
   });
   return true;
 }
