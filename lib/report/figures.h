@@ -19,7 +19,7 @@ struct GraphFigures {
   int64_t weights = 0, weight_bytes = 0;  // Constants and inputs' defaults: elements and bytes.
   std::optional<int64_t> file_bytes;
 
-  // At the test shapes. Of an If whose condition is open, the dearer branch counts.
+  // At the test shapes. Of an If whose condition is open, the costlier branch counts.
   std::optional<double> flops;
   std::optional<double> peak_activation_bytes;  // Live at once, in the stored order, with views free.
   std::optional<double> bytes_moved;            // Read and written by all nodes.

@@ -15,7 +15,7 @@ std::optional<double> BytesRead(const Node& node, const Value& operand);
 std::optional<double> BytesMoved(const Node& node);
 
 using GraphCost = std::function<std::optional<double>(const Graph&)>;
-// Of a node with subgraphs: the branch that an If takes or else the dearer one, or a body times its
+// Of a node with subgraphs: the branch that an If takes or else the costlier one, or a body times its
 // iterations.
 std::optional<double> ControlFlowCost(const Node& node, const GraphCost& cost);
 

@@ -105,6 +105,22 @@ def test_bench_reports_its_steps_and_writes_a_trace(graphweld, network, read_rep
     events = json.loads((tmp_path / "t.json").read_text())["traceEvents"]
     assert len(events) == report["compilation"]["execution_steps"]
     assert sum(event["args"].get("flops", 0) for event in events) >= 2 * 3 * 12 * 12 * 32 * 16 * 9
+    assert report["reference_steps"] == {"time_share": 0, "steps": []}
+    assert "reference" not in table
+
+
+def test_bench_names_the_steps_without_a_kernel_in_a_loop_too(graphweld, write_model, read_report):
+    model = write_model("""g (float[8,8] x) => (float[8,8] y) <int64 n = {20}> {
+      y = Loop<body = b (int64 i, bool c, float[8,8] a) => (bool d, float[8,8] z) {
+        d = Identity(c) t = Tanh(a) volume = Det(t) z = Add(t, volume) }>(n, , x) }""")
+    table = graphweld("bench", model, "--runs", 3, "--report", "r.json").stdout
+    report = read_report("r.json")
+    (step,) = report["reference_steps"]["steps"]
+    assert (step["operator"], step["name"]) == ("Det", "Loop:y > Det:volume")
+    total_ms = sum(each["time_ms"] for each in report["kernels"])
+    assert report["reference_steps"]["time_share"] == pytest.approx(step["time_ms"] / total_ms)
+    assert "No kernel for" in table
+    assert f"computes 1 of {len(report['kernels'])} steps" in table
 
 
 def test_bench_times_two_models_in_turns(graphweld, network, layer, write_model, read_report):

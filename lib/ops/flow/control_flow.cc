@@ -45,7 +45,7 @@ void InferIf(Inference& op) {
 
 void EvaluateIf(Evaluation& op) { op.outputs() = op.Run(BranchOf(op, IsTrue(op.input(0))), {}); }
 
-// The dearer branch, unless the condition is known.
+// The costlier branch, unless the condition is known.
 std::optional<double> IfFlops(const Op& op) {
   const std::optional<bool> known = KnownCondition(op);
   const std::optional<double> a = GraphFlops(BranchOf(op, known.value_or(true)));
