@@ -23,7 +23,8 @@ std::span<const Family> AllFamilies() {
       LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerResizeOfCodes, LowerTableLookUp,
       LowerDynamicQuantizeLinear,
 
-      LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
+      LowerEmbedding, LowerView, LowerGatherOfConcat, LowerConcat, LowerPad, LowerGather,
+      LowerGatherElements, LowerGatherNd,
 
       LowerEinsum, LowerScatter, LowerTopK, LowerArgExtreme, LowerCumSum, LowerIntegerReduction,
       LowerGridSample, LowerRoiAlign, LowerDft, LowerStft, LowerNoise,
