@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "executor/prepare/dead_rows.h"
 #include "executor/prepare/decomposition.h"
 #include "executor/prepare/half_precision.h"
 #include "executor/prepare/quantization/rewrites.h"
@@ -17,6 +16,7 @@
 #include "ops/reference/interpreter.h"
 #include "ops/schema/definition.h"
 #include "passes/pipeline/pipeline.h"
+#include "passes/runtimes/dead_rows.h"
 #include "support/error.h"
 
 namespace graphweld {
@@ -218,7 +218,10 @@ int64_t Specialize(Model& model, int level, bool simplified) {
   if (!simplified) RunPasses(model, level);
   const int nodes = model.node_count();
   KeepQuantized(model, level);
-  if (level > 0) SkipDeadRows(model);
+  if (level > 0) {
+    Rewriter rewriter(model);
+    SkipDeadRows(rewriter, "dead_rows");
+  }
   Decompose(model);
   if (runs_passes || model.node_count() > nodes) removed += Folder(model).Run();
   return removed;

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "ops/schema/op.h"
+#include "passes/layout/rearrangement.h"
 #include "passes/pipeline/entry_points.h"
 
 namespace graphweld {
@@ -76,6 +77,15 @@ bool SplitCostsTooMuch(const Type& input, const std::vector<Projection>& project
   return ProvenLess(kMaxSplitBytes, bytes * Product(std::span(*input.shape).first(input.rank() - 1)));
 }
 
+// One product and a Split are as many nodes as two products, and copy the result. Only parts that become
+// heads then save more.
+bool SavesNodes(const std::vector<Projection>& projections) {
+  const auto becomes_heads = [](const Projection& projection) {
+    return IsView(projection.result->SoleUser());
+  };
+  return projections.size() > 2 || std::ranges::all_of(projections, becomes_heads);
+}
+
 void Merge(Builder& builder, const Node& first, const std::vector<Projection>& projections) {
   std::vector<Value*> weights, biases;
   std::vector<int64_t> sizes;
@@ -124,7 +134,9 @@ void SiblingMatMulsPass(const PassContext& context) {
         projections.push_back(*projection);
     }
     if (projections.size() < 2) return;
-    if (context.model().portable && SplitCostsTooMuch(node.input(0)->type, projections)) return;
+    if (context.model().portable &&
+        (!SavesNodes(projections) || SplitCostsTooMuch(node.input(0)->type, projections)))
+      return;
     context.rewriter.Apply(context.name, node, [&](Builder& builder) { Merge(builder, node, projections); });
   });
 }

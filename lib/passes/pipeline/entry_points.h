@@ -40,6 +40,9 @@ void SliceChainsPass(const PassContext& context);
 void TransposeChainsPass(const PassContext& context);
 void ZeroStatesPass(const PassContext& context);
 
+// passes/runtimes
+void DeadRowsPass(const PassContext& context);
+
 // passes/rules/rule_passes.cc. The built-in rules of a pass are in the .rules file of its name.
 void BuiltInRulesPass(const PassContext& context);
 void UserRulesPass(const PassContext& context);

@@ -45,7 +45,7 @@ enum class Schedule {
   kAlways,
   kLate,       // Once the others are done, as its result would hide their patterns.
   kLast,       // After the late passes, whose patterns its result would hide.
-  kOnRequest,  // It saves nodes but costs time in other runtimes.
+  kOnRequest,  // It helps one runtime and costs time in another.
 };
 
 struct Pass {

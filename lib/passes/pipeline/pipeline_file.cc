@@ -92,7 +92,8 @@ void ReadEdits(const Json& file, Pipeline& pipeline) {
 void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipeline) {
   if (file.Find("version")) file.RequireVersion("version", kFormatVersion);
   file.AllowOnly(Keys{"$schema", "version", "description", "preset", "level", "opset", "freeze_defaults",
-                      "input_shape", "rename", "no_external_data", "rules", "passes", "skip", "options"});
+                      "input_shape", "rename", "no_external_data", "rules", "passes", "finish_with", "skip",
+                      "options"});
   if (const Json* preset = file.Find("preset")) ApplyPreset(pipeline, preset->String());
   if (file.Find("level")) {
     int level = 0;
@@ -108,6 +109,10 @@ void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipe
     pipeline.options.user_rules.push_back({path, ReadTextFile(path)});
   }
   if (const Json* passes = file.Find("passes")) pipeline.steps = ReadSteps(*passes, pipeline, 0);
+  for (const std::string& name : Names(file, "finish_with")) {
+    RequireRunnable(pipeline, name);
+    pipeline.steps.push_back({name});
+  }
   Skip(pipeline, Names(file, "skip"));
 }
 

@@ -190,6 +190,17 @@ std::vector<std::string> Assumptions(const Model& model) {
   return assumptions;
 }
 
+// No spelling of a hard swish below opset 14 is fast in both runtimes.
+void WarnOfHardSigmoid(const Model& model, PipelineResult& result) {
+  const auto made_one = [&](const Rewrite& rewrite) {
+    const auto stays = [&](int id) { return model.node(id).alive && model.node(id).Is("HardSigmoid"); };
+    return rewrite.name == "hard_swish_gate" && std::ranges::any_of(rewrite.added, stays);
+  };
+  if (model.portable && std::ranges::any_of(result.rewrites, made_one))
+    result.warnings.emplace_back(
+        "OpenVINO runs the new HardSigmoids slowly; for it, add --opset 14 or --preset openvino");
+}
+
 }  // namespace
 
 PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
@@ -207,6 +218,7 @@ PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
   }
   if (model.portable) RestateMisinferredNodes(model);
   if (model.OpsetOf() > old_opset) result.warnings = LostKernels(model, old_opset);
+  WarnOfHardSigmoid(model, result);
   NameNewNodes(model, first_new);
   result.time_ms += MillisecondsSince(start);
   return result;

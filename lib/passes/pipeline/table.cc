@@ -59,11 +59,17 @@ std::span<const Pass> AllPasses() {
        PushTransposesPass},
 
       // Last.
+      {"dead_rows", kExact, "Computes only the rows that a later Slice or Gather selects", DeadRowsPass,
+       Schedule::kLate},
       {"sibling_matmuls", kRounding, "Merges products of one input into one product and a Split",
        SiblingMatMulsPass, Schedule::kLate},
       {"row_gemms", kRounding,
        "Holds tokens as the rows of a matrix, so that each MatMul and its Add become a Gemm", RowGemmsPass,
        Schedule::kLast},
+      {"runtimes", kExact, "Writes the forms that other runtimes run fastest", BuiltInRulesPass,
+       Schedule::kLast},
+      {"openvino", kExact, "Spells out what OpenVINO has no fast kernel for", BuiltInRulesPass,
+       Schedule::kOnRequest},
       {"unused_imports", kExact, "Drops functions and opset imports that nothing uses", UnusedImportsPass,
        Schedule::kLate},
   };

@@ -25,6 +25,12 @@ std::vector<RecognizerRule> RecognizerRules() {
                  {"Split"}, {}, RecognizeSiblingRotations}},
       {"weights", {"distant_scale", kRounding, "A factor goes into weights further up, through views, Splits and products.",
                    {"Mul", "Div"}, {}, RecognizeDistantScale}},
+      {"runtimes", {"residual_bias", kRounding, "A Gemm's bias goes into the normalization that it is added to, which becomes its addend.",
+                    {"Add"}, {}, RecognizeResidualBias}},
+      {"runtimes", {"grouped_queries", kRounding, "Query heads that share keys and values become rows of one head, so nothing is repeated.",
+                    {"MatMul"}, {}, RecognizeGroupedQueries}},
+      {"runtimes", {"aligned_channels", kRounding, "The channels around a depthwise convolution are padded to whole vector blocks.",
+                    {"Conv"}, {}, RecognizeUnalignedChannels}},
   };
   // clang-format on
 }

@@ -26,6 +26,9 @@ std::optional<Recognition> RecognizeSiblingRotations(const Model& model, Node& s
 std::optional<Recognition> RecognizeRepeatedHeads(const Model& model, Node& root);
 std::optional<Recognition> RecognizeSplitHeads(const Model& model, Node& split);
 std::optional<Recognition> RecognizeDistantScale(const Model& model, Node& root);
+std::optional<Recognition> RecognizeResidualBias(const Model& model, Node& add);
+std::optional<Recognition> RecognizeGroupedQueries(const Model& model, Node& root);
+std::optional<Recognition> RecognizeUnalignedChannels(const Model& model, Node& root);
 
 // The tensor that a rotary embedding, spelt out or not, turns into this node's result, if nothing else reads
 // it.

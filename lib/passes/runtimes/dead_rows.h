@@ -2,11 +2,13 @@
 // last token's logits, so that Slice or Gather moves up through the row-wise operators before it.
 #pragma once
 
-#include "graph/graph.h"
+#include <string>
+
+#include "rewrite/rewriter.h"
 
 namespace graphweld {
 
-// For the plan's own copy of a model: only values with static shapes are narrowed, and nodes are added.
-void SkipDeadRows(Model& model);
+// The pass dead_rows. The executor calls it once it has bound the sizes, which lets it through more Reshapes.
+void SkipDeadRows(Rewriter& rewriter, const std::string& name);
 
 }  // namespace graphweld
