@@ -10,7 +10,7 @@ CONSTANTS = """<float[1,1,4] token = {1, 2, 3, 4}, float[4,4] w = {1, 0, 2, 0, 0
     float[1,3,4] table = {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12}, float[4] b = {1, -1, 2, 0},
     int64[2] flat = {1, 12}, int64[2] rest = {1, -1}, int64[2] rows = {3, 4}, int64[3] back = {1, 3, 4},
     int64[4] heads = {1, 3, 2, 2}, int64[3] merged = {2, 3, 2}, int64[4] apart = {1, 2, 3, 2},
-    int64[3] first = {3, 1, 4}, int64 zero = {0}, int64[1] i0 = {0}, int64[1] i1 = {1}>"""
+    int64[3] first = {3, 1, 4}, int64[4] rim = {1, 0, 0, 2}, int64 zero = {0}, int64[1] i0 = {0}, int64[1] i1 = {1}>"""
 # From x, of shape [1,3,4], to y.
 BAKED_BATCHES = {
     "flatten": "y = Reshape(x, flat)",
@@ -22,6 +22,10 @@ BAKED_BATCHES = {
     "sequence_first": "t = Transpose<perm = [1, 0, 2]>(x) r = Reshape(t, rows) m = MatMul(r, w) "
     "u = Reshape(m, first) y = Transpose<perm = [1, 0, 2]>(u)",
     "one_token": "r = Reshape(x, rows) s = Sin(r) y = Gather(s, i1)",
+    "features_first": "r = Reshape(x, rows) t = Transpose(r) s = Softmax(t) g = Gemm<transA = 1>(s, w, b) "
+    "k = Squeeze(token, i0) c = Concat<axis = 0>(k, g) p = Pad(c, rim) y = Unsqueeze(p, i0)",
+    "along_the_batch": "s = Softmax<axis = 0>(x) c = CumSum(x, zero) y = Add(s, c)",
+    "mean_of_all": "m = ReduceMean(x) d = Sub(x, m) y = MaxPool<kernel_shape = [2]>(d)",
     "expand": "m = ReduceMax(x, i1) y = Expand(m, back)",
 }
 
@@ -51,9 +55,8 @@ def test_a_baked_batch_is_followed(graphweld, fixed, oracle, tmp_path, name, bat
 @pytest.mark.parametrize(
     ("nodes", "shape"),
     [
-        ("[culprit] y = Softmax<axis = 0>(x)", "batch,3,4"),
-        ("[culprit] m = ReduceMean(x) y = Sub(x, m)", "batch,3,4"),
-        ("[culprit] y = CumSum(x, zero)", "batch,3,4"),
+        ('[culprit] m = Einsum<equation = "bij->ij">(x) y = Sub(x, m)', "batch,3,4"),
+        ("r = Reshape(x, rows) [culprit] y = Trilu(r)", "batch,3,4"),
         ("[culprit] y = Add(x, table)", "1,length,4"),
         ("[culprit] y = Add(x, table)", "1,7,4"),
         ("[culprit] y = MatMul(x, w)", "1,3,width"),

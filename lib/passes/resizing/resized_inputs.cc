@@ -1,6 +1,7 @@
 #include "passes/resizing/resized_inputs.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 #include <vector>
 
@@ -8,6 +9,7 @@
 #include "ops/infer/inference.h"
 #include "passes/convert/interface.h"
 #include "passes/resizing/size_follower.h"
+#include "passes/resizing/stacked_rows.h"
 #include "support/error.h"
 
 namespace graphweld {
@@ -94,6 +96,34 @@ std::optional<SizeConflict> Search(Model& model, const Model& baseline, const Mo
   return furthest;
 }
 
+// Where a batch of 1 cannot be followed, the other sizes are followed without it, and it then gets an axis of
+// its own in every tensor.
+bool StackSamples(Model& model, const Model& baseline, const Model& before) {
+  Model single = model.Clone();
+  std::optional<Expr> batch;
+  for (const Value* input : single.graph().inputs) {
+    const Type& old = baseline.value(input->id).declared;
+    if (!batch && old.rank() > 1 && old.dim(0) == 1 && input->declared.dim(0) != 1)
+      batch = input->declared.dim(0);
+  }
+  if (!batch) return false;
+  std::map<int, int> axes;
+  for (Value* input : single.graph().inputs) {
+    const Type& old = baseline.value(input->id).declared;
+    for (int axis = 0; axis < old.rank() && !axes.contains(input->id); ++axis) {
+      if (old.dim(axis) != 1 || input->declared.dim(axis) != *batch) continue;
+      axes[input->id] = axis;
+      (*input->declared.shape)[axis] = 1;
+    }
+  }
+  InferModel(single);
+  if (Search(single, baseline, before, /*keeps_rows_apart=*/true)) return false;
+  InferModel(single);
+  if (!StackRows(single, axes, *batch)) return false;
+  model = std::move(single);
+  return true;
+}
+
 // Inference cannot prove that an open size differs from a constant, so a node that takes only the old size
 // shows at other sizes alone. Each opened axis is tried at twice and at half its old size.
 std::optional<SizeConflict> ProbeOpenedAxes(const Model& model, const Model& baseline) {
@@ -151,6 +181,7 @@ std::optional<Model> FollowResizedInputs(Model& model, const Model& before) {
     may_be_length |= old.rank() > 1 && old.dim(0) != input->declared.dim(0) && old.dim(0) != 1;
   }
   std::optional<SizeConflict> conflict = Search(model, baseline, before, /*keeps_rows_apart=*/true);
+  if (conflict && StackSamples(model, baseline, before)) conflict.reset();
   // A first axis above 1 may be a length, along which the model is meant to combine positions.
   if (conflict && may_be_length && !Search(model, baseline, before, /*keeps_rows_apart=*/false))
     conflict.reset();

@@ -18,13 +18,13 @@ namespace {
 constexpr const char* kMixesRows = "it would mix the rows of the batch";
 
 // Operators that keep the shape, so that only their axis shows that they combine rows.
-bool NormalizesAlongBatch(const Node& node, const FactoredShape& from) {
-  const bool takes_rest = node.Is("LayerNormalization") || node.Is("RMSNormalization") || node.opset < 13;
-  if (!node.Is("Softmax") && !node.Is("LogSoftmax") && !node.Is("Hardmax") &&
-      !node.Is("LayerNormalization") && !node.Is("RMSNormalization") && !node.Is("LpNormalization"))
-    return false;
+bool WorksAlongBatch(const Node& node, const FactoredShape& from) {
+  const bool is_softmax = node.Is("Softmax") || node.Is("LogSoftmax") || node.Is("Hardmax");
+  const bool takes_rest =
+      node.Is("LayerNormalization") || node.Is("RMSNormalization") || (is_softmax && node.opset < 13);
+  if (!is_softmax && !takes_rest && !node.Is("LpNormalization") && !node.Is("CumSum")) return false;
   const auto first = from.begin() + NormalizeAxis(Op(node).Int("axis"), static_cast<int>(from.size()));
-  return CountBatches({first, takes_rest && node.op != "LpNormalization" ? from.end() : first + 1}) > 0;
+  return CountBatches({first, takes_rest ? from.end() : first + 1}) > 0;
 }
 
 }  // namespace
@@ -359,7 +359,7 @@ void SizeFollower::Visit(Node& node) {
     if (!from.empty() && node.input(0)->type.rank() == std::ssize(from)) {
       if (IsView(&node) ? FollowView(node, from) : SelectInEachRow(node, from) || PoolWholeImage(node, from))
         return;
-      if (NormalizesAlongBatch(node, from)) throw Refusal{kMixesRows};
+      if (WorksAlongBatch(node, from)) throw Refusal{kMixesRows};
     }
     FitParameters(node, from);
     FitOperands(node);
