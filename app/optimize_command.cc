@@ -7,6 +7,7 @@
 #include "familiar_options.h"
 #include "jobs/job_files.h"
 #include "options.h"
+#include "precision_options.h"
 #include "report/summary.h"
 #include "report/terminal.h"
 #include "support/error.h"
@@ -64,9 +65,12 @@ int Run(Arguments& arguments) {
   return kExitDone;
 }
 
-Action Define(Flags& flags) {
+}  // namespace
+
+Action DefineOptimize(Flags& flags, std::shared_ptr<const SampleSource> samples) {
   const auto arguments = std::make_shared<Arguments>();
   OptimizeSettings& job = arguments->job;
+  job.precision.samples = std::move(samples);
   flags.Positional("IN", job.input, "The model: .onnx, .onnxtxt or .json");
   flags.Positional("OUT", arguments->second_path, "As -o, but an existing file needs --force").required =
       false;
@@ -79,8 +83,6 @@ Action Define(Flags& flags) {
   return [arguments] { return Run(*arguments); };
 }
 
-}  // namespace
-
 void AddOptimizeFlags(Flags& flags, OptimizeSettings& settings) {
   flags.Switch("--external-data,--save-as-external-data", settings.external_data,
                "Put the weights in a file beside the model");
@@ -89,6 +91,7 @@ void AddOptimizeFlags(Flags& flags, OptimizeSettings& settings) {
   AddPipelineFlags(flags, settings.pipeline);
   AddInterfaceFlags(flags, settings.interface);
   AddRenameFlag(flags, settings.interface.new_names);
+  AddPrecisionFlags(flags, settings.precision);
   AddCheckFlags(flags, settings.check);
   flags.Switch("--no-verify", settings.no_verify, "Do not compare the result with the original");
   flags.Custom("--model-check", "", Flag::Arity::kNone, "Compare them (the default)",
@@ -105,9 +108,10 @@ Command OptimizeCommand() {
   return {"optimize", "Optimize a model, verify and time the result, and write it with a report",
           "graphweld model.onnx -o small.onnx\n"
           "graphweld model.onnx -o small.onnx --opset 23 --dim batch=1\n"
+          "graphweld model.onnx -o small.onnx --precision int8 --calibration-data samples/\n"
           "graphweld model.onnx -o small.onnx --input-data samples/ --strict\n"
           "graphweld model.onnx -o small.onnx --no-verify --no-bench",
-          Define};
+          [](Flags& flags) { return DefineOptimize(flags, nullptr); }};
 }
 
 }  // namespace graphweld

@@ -7,7 +7,7 @@
 #pragma GCC visibility push(default)
 extern "C" {
 
-enum GraphweldKind : int32_t { kGraphweldNothing, kGraphweldTensor, kGraphweldSequence };
+enum GraphweldKind : int32_t { kGraphweldNothing, kGraphweldTensor, kGraphweldSequence, kGraphweldMaps };
 
 // An input or output of a model, without a copy of its elements.
 struct GraphweldValue {
@@ -18,8 +18,14 @@ struct GraphweldValue {
   int64_t cache_length;  // How much of that axis is filled; `dims` has its capacity.
   const int64_t* dims;
   // Row-major elements. Those of a sequence are GraphweldValues, and so are strings, as tensors of uint8.
+  // A sequence of maps, which is only ever an output, holds the keys and then the values of each map.
   const void* data;
   const void* tensor;  // Of an output: for graphweld_keep.
+};
+
+struct GraphweldFeed {
+  const char* const* names;  // Ended by a null.
+  const GraphweldValue* values;
 };
 
 // What a call gives. All that it points to lives until graphweld_release.
@@ -41,7 +47,9 @@ using GraphweldPoll = bool (*)();
 // Gives {"version", "commands": {NAME: [{"names", "value", "group", "takes_value", "needs_value"}]}}.
 GraphweldReply* graphweld_describe(GraphweldPoll poll);
 // Gives {"status", "output", "notes", "error"}: how the command ended, and what it would have printed.
-GraphweldReply* graphweld_command(const char* const* words, GraphweldPoll poll);
+// Only `optimize` may have samples, which stand for --calibration-data.
+GraphweldReply* graphweld_command(const char* const* words, const GraphweldFeed* samples,
+                                  int64_t sample_count, GraphweldPoll poll);
 
 // `words` are a model's path and options. Gives the model's interface. The reply is the session.
 GraphweldReply* graphweld_open(const char* const* words, GraphweldPoll poll);

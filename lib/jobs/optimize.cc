@@ -38,7 +38,8 @@ std::optional<double> Cost(const Model& model, const NamedShapes& shapes,
 void AllowFor(const Pipeline& pipeline, const Model& model, Tolerance& tolerance) {
   tolerance.ignores_infinities = true;
   tolerance.approximate = tolerance.ignores_nans = pipeline.limits.exactness == Exactness::kRelaxed;
-  tolerance.spelt_out = pipeline.opset != 0 && pipeline.opset < model.OpsetOf();
+  tolerance.spelt_out =
+      pipeline.standard_operators || (pipeline.opset != 0 && pipeline.opset < model.OpsetOf());
   tolerance.ignores_nans |= tolerance.spelt_out;
 }
 
@@ -85,7 +86,8 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   const LoopBudget loop_budget;
   Progress progress(settings.on_progress);
   const auto show = [&](const std::string& activity) { progress.Show(activity); };
-  const Pipeline pipeline = MakePipeline(settings.pipeline);
+  Pipeline pipeline = MakePipeline(settings.pipeline);
+  const PrecisionSettings lowering = CompletePrecision(settings.precision, settings.pipeline.config_file);
   show("loading");
   int64_t stored_bytes = 0;
   const InterfaceSettings interface = InterfaceFor(settings.interface, pipeline);
@@ -106,6 +108,8 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   if (unresized && !settings.no_verify)
     NamingFile(settings.input, [&] { VerifyNewSizes(*unresized, original, options, report.notes); });
   unresized.reset();
+  const std::optional<PrecisionOptions> precision =
+      PreparePrecision(lowering, original, pipeline, report.notes);
 
   CheckedRewrite rewritten;
   if (settings.no_verify) {
@@ -118,11 +122,16 @@ OptimizeOutcome Optimize(const OptimizeSettings& settings, FileTransaction& file
   report.verification = std::move(rewritten.verification);
   report.failures = std::move(rewritten.left_out);
   AddRewrites(rewritten.model, rewritten.result, report);
+  std::string refusal = RefusalFor(report, settings.strict);
+  if (precision && refusal.empty()) {
+    refusal = ApplyPrecision(*precision, options, progress, rewritten.model, report);
+    if (refusal.empty()) refusal = RefusalFor(report, settings.strict);
+  }
   const std::optional<double> after =
       Cost(rewritten.model, report.test_shapes, EstimateFusedSeconds, report.optimized);
-  if (before && after > 0) report.estimated_speedup = *before / *after;
+  if (before && after > 0 && !precision) report.estimated_speedup = *before / *after;
 
-  if (const std::string refusal = RefusalFor(report, settings.strict); !refusal.empty()) {
+  if (!refusal.empty()) {
     progress.Clear();
     StageReport(files, settings.report.report_file, ReportJson(report));
     return {std::move(report), StrCat(settings.input, ": ", refusal, "\nNo model was written.")};

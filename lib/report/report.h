@@ -13,6 +13,7 @@
 #include "executor/timing.h"
 #include "kernels/target.h"
 #include "passes/pipeline/pipeline.h"
+#include "precision/precision_report.h"
 #include "report/figures.h"
 #include "verify/inputs.h"
 #include "verify/verdict.h"
@@ -65,6 +66,13 @@ struct KernelProfile {
   double time_ms = 0;
   std::optional<double> flops, bytes;
 };
+
+// The steps that have no kernel and that the reference evaluation computes, and their share of the time.
+struct ReferenceSteps {
+  std::vector<KernelProfile> steps;
+  double time_share = 0;
+};
+ReferenceSteps ReferenceStepsAmong(const std::vector<KernelProfile>& steps);
 
 struct MachinePeaks {
   // The peak that this step's arithmetic is held against. Integer kernels have ".integer" in their names.
@@ -124,6 +132,7 @@ struct Report {
 
   Verification verification;
   std::vector<FailedOptimization> failures;
+  std::optional<PrecisionReport> precision;
 
   std::vector<OpportunityEntry> opportunities;
   std::vector<RefusalEntry> refusals;

@@ -6,6 +6,8 @@
 #include "executor/lower/movement/families.h"
 #include "executor/lower/product/families.h"
 #include "executor/lower/rows/families.h"
+#include "executor/lower/sampling/families.h"
+#include "executor/lower/selection/families.h"
 #include "executor/lower/tables/families.h"
 
 namespace graphweld {
@@ -18,9 +20,13 @@ std::span<const Family> AllFamilies() {
 
       LowerLinear, LowerMatMul, LowerAttention, LowerRotaryEmbedding, LowerRowNormalization,
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
-      LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerTableLookUp, LowerDynamicQuantizeLinear,
+      LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerResizeOfCodes, LowerTableLookUp,
+      LowerDynamicQuantizeLinear,
 
       LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
+
+      LowerEinsum, LowerScatter, LowerTopK, LowerArgExtreme, LowerCumSum, LowerIntegerReduction,
+      LowerGridSample, LowerRoiAlign, LowerDft, LowerStft, LowerNoise,
 
       LowerElementwise,
   };
