@@ -92,7 +92,7 @@ void ReadEdits(const Json& file, Pipeline& pipeline) {
 
 // The main job reads the last row.
 // clang-format off
-constexpr std::string_view kFileKeys[] = {
+const Keys kFileKeys = {
     "$schema", "version", "description", "preset", "level", "rules", "passes", "finish_with", "skip", "options",
     "opset", "freeze_defaults", "input_shape", "rename", "no_external_data", "standard_operators",
     "precision", "calibration_data", "max_error", "keep_precision", "full_range", "block_size"};
