@@ -7,6 +7,7 @@
 #include "ops/expansion/expand.h"
 #include "support/error.h"
 #include "support/integers.h"
+#include "support/tensor_elements.h"
 #include "verify/categories.h"
 #include "verify/input_use.h"
 
@@ -28,7 +29,11 @@ class Filler {
     if (type == ElementType::kString) return Words(dims);
     Tensor tensor(type, dims);
     const bool is_bool = type == ElementType::kBool;
-    if (tensor.size() == 1 && (is_bool || use.is_mask)) {
+    if (IsNarrowInteger(type)) {
+      FillIntegers(tensor, IntegerRangeOf(type).lowest, IntegerRangeOf(type).highest);
+    } else if (IsNarrowFloat(type)) {
+      FillFloats(tensor, /*near_one=*/false);
+    } else if (tensor.size() == 1 && (is_bool || use.is_mask)) {
       tensor.SetInt(0, Pick({1, 0}));
     } else if (tensor.size() == 1 && !use.compared_with.empty() && !use.table_rows) {
       tensor.SetDouble(0, Pick(Around(use.compared_with)));
@@ -140,7 +145,7 @@ void RequireMakeable(const Value& input, const Dims& dims) {
   const Type& type = input.type;
   const bool holds_strings = type.element == ElementType::kString;
   if (type.kind == TypeKind::kUnknown || type.kind == TypeKind::kOther ||
-      !(IsPlain(type.element) || holds_strings)) {
+      !(IsNumeric(type.element) || holds_strings)) {
     Fail(ErrorKind::kUnsupported, "values of type ", type.ToString(), " cannot be generated for the input '",
          input.name, "'");
   }

@@ -7,6 +7,7 @@
 #include "ops/reference/interpreter.h"
 #include "ops/schema/op.h"
 #include "support/error.h"
+#include "support/tensor_elements.h"
 #include "verify/input_use.h"
 #include "verify/memory.h"
 #include "verify/output_watch.h"
@@ -45,7 +46,8 @@ InputSet InputSetAt(int index) {
 
 // Maps and the like reach only opaque nodes, so the regions between those do without them.
 bool CanGenerate(const Value* input) {
-  return input->default_value || IsPlain(input->type.element) || input->type.element == ElementType::kString;
+  return input->default_value || IsNumeric(input->type.element) ||
+         input->type.element == ElementType::kString;
 }
 
 // Which way the main graph's Ifs have gone. Their conditions are further outputs of the model.

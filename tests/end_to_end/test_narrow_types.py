@@ -63,6 +63,17 @@ def test_activations_are_rounded_and_saturated(check, name):
     check(model_of(nodes, constants), (RANDOM.normal(size=(3, 10)) * np.logspace(-3, 5, 10)).astype("f"))
 
 
+@pytest.mark.parametrize("kind", [TensorProto.INT4, TensorProto.FLOAT8E4M3FN])
+def test_verification_generates_narrow_inputs(graphweld, write_model, read_report, kind):
+    for name, scale in (("a.onnx", 0.5), ("b.onnx", 0.51)):
+        model = model_of([helper.make_node("DequantizeLinear", ["x", "s"], ["y"])], [constant("s", scale)])
+        model.graph.input[0].type.tensor_type.elem_type = kind
+        write_model(model, name)
+    graphweld("a.onnx", "-o", "out.onnx", "--no-bench", "--strict")
+    graphweld("verify", "a.onnx", "b.onnx", "--report", "r.json", status=1)
+    assert read_report("r.json")["verification"]["status"] == "failed"
+
+
 def test_movement_of_packed_weights_is_folded(check, tmp_path):
     nodes = [
         helper.make_node("Transpose", ["w"], ["t"]),
