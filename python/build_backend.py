@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from scikit_build_core import build
-from scikit_build_core.build import build_sdist
+from scikit_build_core.build import build_sdist, prepare_metadata_for_build_wheel
 
-__all__ = ["build_sdist", "build_wheel"]
+__all__ = ["build_sdist", "build_wheel", "prepare_metadata_for_build_wheel"]
 
 
 def enter_toolchain() -> None:
@@ -28,4 +28,6 @@ def build_wheel(
     wheel_directory: str, config_settings: dict[str, Any] | None = None, metadata_directory: str | None = None
 ) -> str:
     enter_toolchain()
+    # With this record of where it was last installed, scikit-build-core would have each isolated build start afresh.
+    Path("build", ".skbuild-info.json").unlink(missing_ok=True)
     return build.build_wheel(wheel_directory, config_settings, metadata_directory)

@@ -114,6 +114,7 @@ ServedModel::ServedModel(std::vector<std::string> words) {
   const MachineSettings& machine = settings.machine;
   session_.emplace(model_,
                    PlanOptions{machine.Threads(), machine.Target(), settings.level.value_or(kDefaultLevel)});
+  session_->PlanAhead();
 }
 
 Json ServedModel::Interface() const {

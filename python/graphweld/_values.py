@@ -1,6 +1,7 @@
 """NumPy arrays, to and from the library's values."""
 
 import math
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, addressof, c_int64, cast, string_at
 from types import SimpleNamespace
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from . import _library
 from ._errors import BAD_INPUT, Error
-from ._library import NOTHING, SEQUENCE, TENSOR, Value
+from ._library import MAPS, NOTHING, SEQUENCE, TENSOR, Value
 
 Array = NDArray[Any]
 
@@ -89,6 +90,14 @@ class Lender:
             raise TypeError(f"a sequence is a list of arrays, not {type(given).__name__}")
         return self._list(SEQUENCE, element, (len(given),), [self.tensor(item, element) for item in given])
 
+    def feeds(self, feeds: Sequence[Mapping[str, Array]]) -> Any:
+        described = []
+        for feed in feeds:
+            values = (Value * len(feed))(*(self.tensor(array, 0) for array in feed.values()))
+            described.append(_library.FeedFields(_library.words(list(feed)), values))
+        self._lent += described
+        return (_library.FeedFields * len(described))(*described)
+
     def _strings(self, array: Array) -> Value:
         items = []
         for text in array.flat:
@@ -124,11 +133,14 @@ def view_of(value: Value, writable: bool) -> Array:
 
 
 def received(value: Value, may_be_shared: bool = False) -> Any:
-    """An array that is the caller's own, a list of them, or None."""
+    """An array that is the caller's own, a list of them, a list of dicts, or None."""
     if value.kind == NOTHING:
         return None
     if value.kind == SEQUENCE:
         return [received(item, may_be_shared=True) for item in _items(value, value.dims[0])]
+    if value.kind == MAPS:
+        keys, *rows = (received(item).tolist() for item in _items(value, value.dims[0]))
+        return [dict(zip(keys, row, strict=True)) for row in rows]
     if value.type == _STRING:
         shape = value.dims[: value.rank]
         texts = [string_at(item.data, item.dims[0]) for item in _items(value, math.prod(shape))]

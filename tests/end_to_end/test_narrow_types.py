@@ -63,6 +63,17 @@ def test_activations_are_rounded_and_saturated(check, name):
     check(model_of(nodes, constants), (RANDOM.normal(size=(3, 10)) * np.logspace(-3, 5, 10)).astype("f"))
 
 
+@pytest.mark.parametrize("kind", [TensorProto.INT4, TensorProto.FLOAT8E4M3FN])
+def test_verification_generates_narrow_inputs(graphweld, write_model, read_report, kind):
+    for name, scale in (("a.onnx", 0.5), ("b.onnx", 0.51)):
+        model = model_of([helper.make_node("DequantizeLinear", ["x", "s"], ["y"])], [constant("s", scale)])
+        model.graph.input[0].type.tensor_type.elem_type = kind
+        write_model(model, name)
+    graphweld("a.onnx", "-o", "out.onnx", "--no-bench", "--strict")
+    graphweld("verify", "a.onnx", "b.onnx", "--report", "r.json", status=1)
+    assert read_report("r.json")["verification"]["status"] == "failed"
+
+
 def test_movement_of_packed_weights_is_folded(check, tmp_path):
     nodes = [
         helper.make_node("Transpose", ["w"], ["t"]),
@@ -88,3 +99,19 @@ def test_parameters_that_do_not_fit_are_refused_by_name(graphweld, write_model, 
     path = write_model(blocked_layer(TensorProto.INT4, scale, zero, **attributes))
     message = graphweld(path, "-o", "out.onnx", status=3).stderr
     assert "'widen'" in message and words in message
+
+
+@pytest.mark.parametrize(
+    ("dtype", "data", "too_large"), [("int4", [-8, 7, 3], 8), ("float8e4m3fn", [0.5, -448, 3], 500)]
+)
+def test_json_graphs_list_narrow_elements(graphweld, tmp_path, dtype, data, too_large):
+    def convert(values, status):
+        weights = {"name": "w", "dtype": dtype, "data": values}
+        copy = {"op": "Identity", "inputs": ["w"], "outputs": ["y"]}
+        graph = {"opset": 21, "inputs": [], "outputs": ["y"], "initializers": [weights], "nodes": [copy]}
+        (tmp_path / "m.json").write_text(json.dumps(graph))
+        graphweld("convert", "m.json", "-o", "m.onnx", status=status)
+
+    convert(data, 0)
+    assert numpy_helper.to_array(onnx.load(tmp_path / "m.onnx").graph.initializer[0]).astype("f").tolist() == data
+    convert([too_large], 3)

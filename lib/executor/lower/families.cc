@@ -1,10 +1,13 @@
 #include "executor/lower/conv/families.h"
 #include "executor/lower/attention/families.h"
 #include "executor/lower/elementwise/chains.h"
+#include "executor/lower/integer/families.h"
 #include "executor/lower/lowering.h"
 #include "executor/lower/movement/families.h"
 #include "executor/lower/product/families.h"
 #include "executor/lower/rows/families.h"
+#include "executor/lower/sampling/families.h"
+#include "executor/lower/selection/families.h"
 #include "executor/lower/tables/families.h"
 
 namespace graphweld {
@@ -17,9 +20,14 @@ std::span<const Family> AllFamilies() {
 
       LowerLinear, LowerMatMul, LowerAttention, LowerRotaryEmbedding, LowerRowNormalization,
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
-      LowerMatMulInteger, LowerDynamicQuantizeLinear,
+      LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerResizeOfCodes, LowerTableLookUp,
+      LowerDynamicQuantizeLinear,
 
-      LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
+      LowerEmbedding, LowerView, LowerGatherOfConcat, LowerConcat, LowerPad, LowerGather,
+      LowerGatherElements, LowerGatherNd,
+
+      LowerEinsum, LowerScatter, LowerTopK, LowerArgExtreme, LowerCumSum, LowerIntegerReduction,
+      LowerGridSample, LowerRoiAlign, LowerDft, LowerStft, LowerNoise,
 
       LowerElementwise,
   };

@@ -165,13 +165,13 @@ void InferExpand(Inference& op) {
 void EvaluateExpand(Evaluation& op) { op.Set(0, BroadcastTo(op.input(0), op.InferredDims())); }
 
 constexpr Operator kShapeOperators[] = {
-    {"Shape", 0, InferShape, EvaluateShape, NoFlops},
+    {"Shape", kTakesStrings, InferShape, EvaluateShape, NoFlops},
     {"Size", 0, InferSize, EvaluateSize, NoFlops},
     {"Reshape", kView | kMovement, InferReshape, EvaluateView},
     {"Flatten", kView | kMovement, InferFlatten, EvaluateView},
     {"Squeeze", kView | kMovement, InferSqueeze, EvaluateView},
     {"Unsqueeze", kView | kMovement, InferUnsqueeze, EvaluateView},
-    {"Expand", kMovement, InferExpand, EvaluateExpand},
+    {"Expand", kTakesStrings | kMovement, InferExpand, EvaluateExpand},
 };
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "passes/lowering/lower_opset.h"
 #include "passes/pipeline/pipeline.h"
 #include "passes/rules/rule_passes.h"
+#include "passes/standardize/standard_operators.h"
 #include "support/text.h"
 
 namespace graphweld {
@@ -190,6 +191,17 @@ std::vector<std::string> Assumptions(const Model& model) {
   return assumptions;
 }
 
+// No spelling of a hard swish below opset 14 is fast in both runtimes.
+void WarnOfHardSigmoid(const Model& model, PipelineResult& result) {
+  const auto made_one = [&](const Rewrite& rewrite) {
+    const auto stays = [&](int id) { return model.node(id).alive && model.node(id).Is("HardSigmoid"); };
+    return rewrite.name == "hard_swish_gate" && std::ranges::any_of(rewrite.added, stays);
+  };
+  if (model.portable && std::ranges::any_of(result.rewrites, made_one))
+    result.warnings.emplace_back(
+        "OpenVINO runs the new HardSigmoids slowly; for it, add --opset 14 or --preset openvino");
+}
+
 }  // namespace
 
 PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
@@ -199,7 +211,9 @@ PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
   InferModel(model);
   const int old_opset = model.OpsetOf();
   if (pipeline.opset > old_opset) RaiseOpset(model, pipeline.opset);
-  if (model.portable) ReplaceRemovedOperators(model);
+  if (model.portable) RaiseOlderNodes(model);
+  std::vector<std::string> notes;
+  if (pipeline.standard_operators) notes = UseStandardOperators(model);
   PipelineResult result = Runner(model, pipeline, on_pass).Run();
   if (!result.rewrites.empty()) {
     CheckStructure(model);
@@ -207,6 +221,8 @@ PipelineResult RunPipeline(Model& model, const Pipeline& pipeline,
   }
   if (model.portable) RestateMisinferredNodes(model);
   if (model.OpsetOf() > old_opset) result.warnings = LostKernels(model, old_opset);
+  WarnOfHardSigmoid(model, result);
+  result.warnings.insert(result.warnings.begin(), notes.begin(), notes.end());
   NameNewNodes(model, first_new);
   result.time_ms += MillisecondsSince(start);
   return result;

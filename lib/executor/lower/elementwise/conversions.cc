@@ -42,6 +42,20 @@ Element* RowOf(const Tile& tile, int64_t row) {
   return tile.view->data<Element>() + tile.offset + row * tile.row_stride;
 }
 
+// Calls visit(codes, position in the block, count) on the contiguous runs that make up a tile.
+template <typename Visit>
+void ForEachRunOfCodes(const Tile& tile, const Visit& visit) {
+  uint8_t* const codes = tile.view->bits<uint8_t>() + tile.offset;
+  const bool has_runs = tile.column_stride == 1;
+  if (has_runs && tile.row_stride == tile.columns) return visit(codes, 0, tile.rows * tile.columns);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    for (int64_t column = 0; column < (has_runs ? 1 : tile.columns); ++column) {
+      visit(codes + row * tile.row_stride + column * tile.column_stride, row * tile.columns + column,
+            has_runs ? tile.columns : 1);
+    }
+  }
+}
+
 // Calls convert(halves, their first column, their number) on contiguous runs that make up a row.
 template <typename Convert>
 void ForEachRunOfHalves(const Tile& tile, int64_t row, const Convert& convert) {
@@ -59,6 +73,18 @@ int64_t Saturated(float value) {
   return value >= static_cast<float>(Limits::max()) ? Limits::max() : static_cast<Integer>(value);
 }
 
+int64_t TruncatedQuotient(int64_t a, int64_t b) {
+  Require(b != 0, "an integer is divided by zero");
+  return b == -1 ? static_cast<int64_t>(-static_cast<uint64_t>(a)) : a / b;
+}
+
+int64_t TruncatedRemainder(int64_t a, int64_t b) { return b == -1 ? 0 : a - TruncatedQuotient(a, b) * b; }
+
+int64_t FlooredRemainder(int64_t a, int64_t b) {
+  const int64_t rest = TruncatedRemainder(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
 void Combine(BinaryOp op, const int64_t* a, const int64_t* b, void* result, int64_t count) {
   const auto wrapping = [&](auto function) {
     for (int64_t i = 0; i < count; ++i) static_cast<uint64_t*>(result)[i] = function(a[i], b[i]);
@@ -73,6 +99,14 @@ void Combine(BinaryOp op, const int64_t* a, const int64_t* b, void* result, int6
       return wrapping(std::minus<uint64_t>());
     case BinaryOp::kMul:
       return wrapping(std::multiplies<uint64_t>());
+    case BinaryOp::kDiv:
+      return wrapping([](int64_t x, int64_t y) { return TruncatedQuotient(x, y); });
+    case BinaryOp::kAnd:
+      return wrapping(std::bit_and());
+    case BinaryOp::kOr:
+      return wrapping(std::bit_or());
+    case BinaryOp::kXor:
+      return wrapping(std::bit_xor());
     case BinaryOp::kMin:
       return wrapping(std::ranges::min);
     case BinaryOp::kMax:
@@ -158,6 +192,22 @@ void StoreTile(const kernels::ElementwiseKernels& kernels, const void* block, co
   }
 }
 
+void DequantizeTile(const kernels::ByteKernels& kernels, const kernels::Quantization& quantization,
+                    const Tile& tile, float* block) {
+  const int flip = quantization.SignFlip(), zero_point = quantization.UnsignedZeroPoint();
+  ForEachRunOfCodes(tile, [&](const uint8_t* codes, int64_t position, int64_t count) {
+    if (count > 1) return kernels.dequantize(codes, quantization, block + position, count);
+    block[position] = static_cast<float>((*codes ^ flip) - zero_point) * quantization.scale;
+  });
+}
+
+void QuantizeTile(const kernels::ByteKernels& kernels, const kernels::Quantization& quantization,
+                  const float* block, const Tile& tile) {
+  ForEachRunOfCodes(tile, [&](uint8_t* codes, int64_t position, int64_t count) {
+    kernels.quantize(block + position, quantization, codes, count);
+  });
+}
+
 void RunIntegerInstruction(const Instruction& instruction, const std::array<const void*, 3>& operands,
                            void* result, int64_t count) {
   const auto* floats = static_cast<const float*>(operands[0]);
@@ -168,6 +218,10 @@ void RunIntegerInstruction(const Instruction& instruction, const std::array<cons
   switch (instruction.opcode) {
     case Opcode::kIntegerSelect:
       return generate([&](int64_t i) { return integers(floats[i] != 0 ? 1 : 2)[i]; });
+    case Opcode::kIntegerRemainder:
+      return generate([&](int64_t i) { return TruncatedRemainder(integers(0)[i], integers(1)[i]); });
+    case Opcode::kIntegerModulo:
+      return generate([&](int64_t i) { return FlooredRemainder(integers(0)[i], integers(1)[i]); });
     case Opcode::kIntegerToFloat:
       return generate([&](int64_t i) { return static_cast<float>(integers(0)[i]); });
     case Opcode::kFloatToInteger:
