@@ -102,6 +102,8 @@ std::optional<PrecisionOptions> PreparePrecision(const PrecisionSettings& settin
   }
   // Runtimes have their fastest integer kernels for MatMul, which these would turn into Gemm and Conv.
   Skip(pipeline, {"row_gemms", "pointwise_convs"});
+  // These serve float kernels.
+  Skip(pipeline, {"aligned_channels", "channel_affine", "channel_shift", "residual_bias"});
   return options;
 }
 

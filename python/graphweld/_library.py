@@ -11,7 +11,7 @@ from typing import Any
 from .__main__ import LIBRARY_PATH
 from ._errors import BAD_INPUT, Error
 
-NOTHING, TENSOR, SEQUENCE = range(3)
+NOTHING, TENSOR, SEQUENCE, MAPS = range(4)
 
 
 class Value(ctypes.Structure):
@@ -25,6 +25,10 @@ class Value(ctypes.Structure):
         ("data", c_void_p),
         ("tensor", c_void_p),
     )
+
+
+class FeedFields(ctypes.Structure):
+    _fields_ = (("names", POINTER(c_char_p)), ("values", POINTER(Value)))
 
 
 class ReplyFields(ctypes.Structure):
@@ -59,7 +63,7 @@ def _declare(name: str, *arguments: Any) -> Callable[..., Reply]:
 
 # Each ends with the poll, except `keep`.
 describe = _declare("describe", c_void_p)
-command = _declare("command", c_void_p, c_void_p)
+command = _declare("command", c_void_p, c_void_p, c_int64, c_void_p)
 open_session = _declare("open", c_void_p, c_void_p)
 run_session = _declare("run", c_void_p, c_void_p, c_bool, c_void_p)
 sample_inputs = _declare("sample", c_void_p, c_void_p, c_void_p)

@@ -20,9 +20,11 @@ std::span<const Family> AllFamilies() {
 
       LowerLinear, LowerMatMul, LowerAttention, LowerRotaryEmbedding, LowerRowNormalization,
       LowerGroupNormalization, LowerSoftmax, LowerReduction, LowerRecurrent,
-      LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerTableLookUp, LowerDynamicQuantizeLinear,
+      LowerMatMulInteger, LowerConvInteger, LowerPoolOfCodes, LowerResizeOfCodes, LowerTableLookUp,
+      LowerDynamicQuantizeLinear,
 
-      LowerEmbedding, LowerView, LowerConcat, LowerPad, LowerGather, LowerGatherElements, LowerGatherNd,
+      LowerEmbedding, LowerView, LowerGatherOfConcat, LowerConcat, LowerPad, LowerGather,
+      LowerGatherElements, LowerGatherNd,
 
       LowerEinsum, LowerScatter, LowerTopK, LowerArgExtreme, LowerCumSum, LowerIntegerReduction,
       LowerGridSample, LowerRoiAlign, LowerDft, LowerStft, LowerNoise,

@@ -76,6 +76,7 @@ void ReadEdits(const Json& file, Pipeline& pipeline) {
   } else {
     ReadNumber(file, "opset", kFirstOpset, kLastOpset, pipeline.opset);
   }
+  if (const Json* standard = file.Find("standard_operators")) pipeline.standard_operators = standard->Bool();
   if (const Json* freeze = file.Find("freeze_defaults")) pipeline.freezes_defaults = freeze->Bool();
   if (const Json* one_file = file.Find("no_external_data")) pipeline.no_external_data = one_file->Bool();
   if (const Json* shapes = file.Find("input_shape")) {
@@ -89,29 +90,17 @@ void ReadEdits(const Json& file, Pipeline& pipeline) {
   }
 }
 
+// The main job reads the last row.
+// clang-format off
+const Keys kFileKeys = {
+    "$schema", "version", "description", "preset", "level", "rules", "passes", "finish_with", "skip", "options",
+    "opset", "freeze_defaults", "input_shape", "rename", "no_external_data", "standard_operators",
+    "precision", "calibration_data", "max_error", "keep_precision", "full_range", "block_size"};
+// clang-format on
+
 void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipeline) {
   if (file.Find("version")) file.RequireVersion("version", kFormatVersion);
-  // The main job reads the keys from "precision" on.
-  file.AllowOnly(Keys{"$schema",
-                      "version",
-                      "description",
-                      "preset",
-                      "level",
-                      "opset",
-                      "freeze_defaults",
-                      "input_shape",
-                      "rename",
-                      "no_external_data",
-                      "rules",
-                      "passes",
-                      "skip",
-                      "options",
-                      "precision",
-                      "calibration_data",
-                      "max_error",
-                      "keep_precision",
-                      "full_range",
-                      "block_size"});
+  file.AllowOnly(kFileKeys);
   if (const Json* preset = file.Find("preset")) ApplyPreset(pipeline, preset->String());
   if (file.Find("level")) {
     int level = 0;
@@ -127,6 +116,10 @@ void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipe
     pipeline.options.user_rules.push_back({path, ReadTextFile(path)});
   }
   if (const Json* passes = file.Find("passes")) pipeline.steps = ReadSteps(*passes, pipeline, 0);
+  for (const std::string& name : Names(file, "finish_with")) {
+    RequireRunnable(pipeline, name);
+    pipeline.steps.push_back({name});
+  }
   Skip(pipeline, Names(file, "skip"));
 }
 
