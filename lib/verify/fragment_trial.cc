@@ -122,9 +122,8 @@ std::optional<Inputs> Resized(const Fragment& fragment, Inputs operands, Binding
   return follows ? std::optional(std::move(operands)) : std::nullopt;
 }
 
-// Whether a tensor on the way to the results overflows, underflows or is NaN. The results then say little,
-// and a rewrite is free to do better.
-bool LeavesItsRange(const Model& model, const Inputs& operands, const PlanOptions& options) {
+// The floats on the way to the results.
+std::vector<Datum> InnerFloats(const Model& model, const Inputs& operands, const PlanOptions& options) {
   Model watched = model.Clone();
   std::vector<Value*> inner;
   for (const Node* node : watched.graph().node_pool) {
@@ -132,14 +131,27 @@ bool LeavesItsRange(const Model& model, const Inputs& operands, const PlanOption
                          [](const Value* value) { return value && !value->IsGraphOutput(); });
   }
   SetOutputs(watched, inner, std::vector<std::string>(inner.size()));
-  return std::ranges::any_of(Plan(watched, operands, options).Run(operands), [](const Datum& datum) {
+  std::vector<Datum> floats = Plan(watched, operands, options).Run(operands);
+  std::erase_if(floats, [](const Datum& datum) { return !IsFloat(datum.tensor.type()); });
+  return floats;
+}
+
+bool IsNotFinite(const Datum& datum) {
+  return IsFloat(datum.tensor.type()) &&
+         !std::ranges::all_of(datum.tensor.ToDoubles(), [](double value) { return std::isfinite(value); });
+}
+
+// Whether a tensor on the way to the results overflows, underflows or is NaN. The results then say little,
+// and a rewrite is free to do better.
+bool LeavesItsRange(const Model& model, const Inputs& operands, const PlanOptions& options) {
+  return std::ranges::any_of(InnerFloats(model, operands, options), [](const Datum& datum) {
     const ElementType type = datum.tensor.type();
     const double least = type == ElementType::kFloat16   ? 0x1p-14
                          : type == ElementType::kFloat64 ? 1e-300
                                                          : 1e-37;
-    return IsFloat(type) && std::ranges::any_of(datum.tensor.ToDoubles(), [&](double value) {
-             return !std::isfinite(value) || (value != 0 && std::abs(value) < least);
-           });
+    return std::ranges::any_of(datum.tensor.ToDoubles(), [&](double value) {
+      return !std::isfinite(value) || (value != 0 && std::abs(value) < least);
+    });
   });
 }
 
@@ -163,6 +175,12 @@ class ExtremesTrial {
     }
     const TrialResult result =
         trial_.Run(operands, pattern.kind == ValuePattern::kTies ? InputKind::kExact : InputKind::kOrdinary);
+    if (result.differing.empty() && !result.not_run && is_half_ && OverflowsAnew(operands)) {
+      const std::string& name = fragment_.pair.actual.graph().output_declarations.front().name;
+      return {LocalResult::kDiffersOnGenerated,
+              {name, "a tensor on the way to it overflows"},
+              pattern.description};
+    }
     if (result.differing.empty() || (pattern.kind != ValuePattern::kNan &&
                                      LeavesItsRange(fragment_.pair.expected, operands, options_.plan))) {
       return {LocalResult::kAgrees};
@@ -173,6 +191,16 @@ class ExtremesTrial {
   double WorkOfRun() const { return trial_.WorkOfRun(); }
 
  private:
+  // The executor keeps halves wide between nodes, so an overflow that other runtimes would have shows only
+  // here.
+  bool OverflowsAnew(const Inputs& operands) const {
+    const auto overflows = [&](const Model& model) {
+      return std::ranges::any_of(InnerFloats(model, operands, options_.plan), IsNotFinite);
+    };
+    return std::ranges::none_of(trial_.expected_outputs(), IsNotFinite) && overflows(fragment_.pair.actual) &&
+           !overflows(fragment_.pair.expected);
+  }
+
   const Fragment& fragment_;
   const TrialOptions& options_;
   Trial trial_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <random>
 
 #include "graph/traversal.h"
@@ -40,7 +41,7 @@ struct Perturbation {
   double strength;
 };
 
-Tensor Perturbed(const Tensor& tensor, bool is_addend, Perturbation& noise) {
+Tensor EachPerturbed(const Tensor& tensor, bool is_addend, Perturbation& noise) {
   const ElementType type = tensor.type();
   if (!IsFloat(type)) return tensor;
   const double step = type == ElementType::kBfloat16  ? 0x1p-6
@@ -56,6 +57,22 @@ Tensor Perturbed(const Tensor& tensor, bool is_addend, Perturbation& noise) {
   } else {
     for (int64_t i = 0; i < tensor.size(); ++i) result.SetDouble(i, perturb(tensor.DoubleAt(i)));
   }
+  return result;
+}
+
+// Converting halves is slow, so each element of a large tensor takes one of a few results for its bits.
+Tensor Perturbed(const Tensor& tensor, bool is_addend, Perturbation& noise) {
+  constexpr int64_t kPatterns = 1 << 16, kResults = 4;
+  if (!IsFloat(tensor.type()) || BitsOf(tensor.type()) != 16 || tensor.size() <= kResults * kPatterns)
+    return EachPerturbed(tensor, is_addend, noise);
+  Tensor patterns(tensor.type(), {kResults, kPatterns}), result(tensor.type(), tensor.dims());
+  const std::span<uint16_t> bits = patterns.mutable_values<uint16_t>();
+  std::iota(bits.begin(), bits.end(), uint16_t{0});
+  const Tensor table = EachPerturbed(patterns, is_addend, noise);
+  const std::span<const uint16_t> results = table.values<uint16_t>();
+  std::ranges::transform(
+      tensor.values<uint16_t>(), result.mutable_values<uint16_t>().begin(),
+      [&](uint16_t pattern) { return results[noise.random() % kResults * kPatterns + pattern]; });
   return result;
 }
 

@@ -60,6 +60,18 @@ def test_a_rounding_step_passes_and_a_wrong_scale_does_not(graphweld, write_mode
         assert "failed" in graphweld("verify", "a.onnx", "b.onnx", status=1).stdout
 
 
+def test_a_rule_that_overflows_halves_is_left_out(graphweld, write_model, read_report, tmp_path):
+    write_model("g (float16[n,4] x) => (float16[n,4] y) { y = Abs(x) }")
+    for factor, is_wrong in ((4096, True), (2, False)):
+        (tmp_path / "a.rules").write_text(f"""rule detour rounding {{
+            match y = Abs(x)
+            where not x is Mul(_, _)
+            replace y = Div(Abs(Mul(x, {factor})), {factor})
+        }}""")
+        graphweld("in.onnx", "-o", "out.onnx", "--no-bench", "--rules", "a.rules", "--passes", "detour")
+        assert bool(read_report("out.stats.json")["failed_optimizations"]) == is_wrong
+
+
 def test_the_report_says_what_was_seen(graphweld, write_model, read_report):
     write_model("""g (float[n,4] x) => (float[n,4] y, float[n,4] silent) <float far = {1e4}> {
         copy = Identity(x) y = Sin(copy) below = Sub(x, far) silent = Relu(below) }""")
