@@ -182,10 +182,10 @@ class WireWriter {
     if (!payload.typed) {
       marker = tensor.mutable_raw_data()->assign(kPayloadBytes, '\0').data();
     } else if (TypedFieldOf(tensor) == TensorProto::kFloatDataFieldNumber) {
-      tensor.mutable_float_data()->resize(kPayloadBytes / sizeof(float));
+      for (size_t i = 0; i < kPayloadBytes / sizeof(float); ++i) tensor.add_float_data(0);
       marker = tensor.mutable_float_data()->mutable_data();
     } else {
-      tensor.mutable_double_data()->resize(kPayloadBytes / sizeof(double));
+      for (size_t i = 0; i < kPayloadBytes / sizeof(double); ++i) tensor.add_double_data(0);
       marker = tensor.mutable_double_data()->mutable_data();
     }
     std::memcpy(marker, &index, sizeof index);
