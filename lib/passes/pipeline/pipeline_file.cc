@@ -90,30 +90,17 @@ void ReadEdits(const Json& file, Pipeline& pipeline) {
   }
 }
 
+// The main job reads the last row.
+// clang-format off
+const Keys kFileKeys = {
+    "$schema", "version", "description", "preset", "level", "rules", "passes", "finish_with", "skip", "options",
+    "opset", "freeze_defaults", "input_shape", "rename", "no_external_data", "standard_operators",
+    "precision", "calibration_data", "max_error", "keep_precision", "full_range", "block_size"};
+// clang-format on
+
 void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipeline) {
   if (file.Find("version")) file.RequireVersion("version", kFormatVersion);
-  // The main job reads the keys from "precision" on.
-  file.AllowOnly(Keys{"$schema",
-                      "version",
-                      "description",
-                      "preset",
-                      "level",
-                      "opset",
-                      "freeze_defaults",
-                      "input_shape",
-                      "rename",
-                      "no_external_data",
-                      "standard_operators",
-                      "rules",
-                      "passes",
-                      "skip",
-                      "options",
-                      "precision",
-                      "calibration_data",
-                      "max_error",
-                      "keep_precision",
-                      "full_range",
-                      "block_size"});
+  file.AllowOnly(kFileKeys);
   if (const Json* preset = file.Find("preset")) ApplyPreset(pipeline, preset->String());
   if (file.Find("level")) {
     int level = 0;
@@ -129,6 +116,10 @@ void Apply(const Json& file, const std::filesystem::path& folder, Pipeline& pipe
     pipeline.options.user_rules.push_back({path, ReadTextFile(path)});
   }
   if (const Json* passes = file.Find("passes")) pipeline.steps = ReadSteps(*passes, pipeline, 0);
+  for (const std::string& name : Names(file, "finish_with")) {
+    RequireRunnable(pipeline, name);
+    pipeline.steps.push_back({name});
+  }
   Skip(pipeline, Names(file, "skip"));
 }
 
