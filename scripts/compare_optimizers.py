@@ -41,7 +41,7 @@ PEERS = {
 }
 TOLERANCE = 1e-3  # Of an output's largest magnitude; ten times that in half precision.
 TIME_LIMIT_SECONDS = 600
-LEAST_ROUNDS, LEAST_SECONDS = 7, 1.5  # Of timing one model under one runtime.
+LEAST_ROUNDS, LEAST_SECONDS = 5, 1.0  # Of timing one model under one runtime.
 Feed = dict[str, Any]
 
 

@@ -25,6 +25,8 @@ BAKED_BATCHES = {
     "features_first": "r = Reshape(x, rows) t = Transpose(r) s = Softmax(t) g = Gemm<transA = 1>(s, w, b) "
     "k = Squeeze(token, i0) c = Concat<axis = 0>(k, g) p = Pad(c, rim) y = Unsqueeze(p, i0)",
     "along_the_batch": "s = Softmax<axis = 0>(x) c = CumSum(x, zero) y = Add(s, c)",
+    "recurrent": "r = Reshape(x, rows) t = Transpose(r) s = Softmax(t) u = Transpose(s) f = Unsqueeze(u, i1) "
+    "k = Unsqueeze(w, i0) o, h = RNN<hidden_size = 4>(f, k, k, , , token) a = Add(o, h) y = Reshape(a, back)",
     "mean_of_all": "m = ReduceMean(x) d = Sub(x, m) y = MaxPool<kernel_shape = [2]>(d)",
     "expand": "m = ReduceMax(x, i1) y = Expand(m, back)",
 }

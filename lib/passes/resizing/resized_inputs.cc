@@ -45,15 +45,21 @@ Model AtOldSizes(const Model& model, const Model& before) {
   return baseline;
 }
 
-// A node that never ran, or that lies in a branch, may be one that these sizes never reach.
-bool MustRun(const Node& node, const Model& before) {
-  return !node.graph->owner && node.output() && node.id < before.node_count() &&
+// What a walk holds the graph to.
+struct Demands {
+  bool rows_apart = true;
+  bool branches_run = false;  // A branch may also be one that these sizes never reach.
+};
+
+// A node that never ran need not run now.
+bool MustRun(const Node& node, const Model& before, Demands demands) {
+  return (demands.branches_run || !node.graph->owner) && node.output() && node.id < before.node_count() &&
          before.node(node.id).output()->type.kind != TypeKind::kUnknown;
 }
 
-std::optional<SizeConflict> Walk(Model& model, const Model& baseline, const Model& before,
-                                 bool keeps_rows_apart, std::vector<AxisChoice>& choices) {
-  SizeFollower follower(model, baseline, keeps_rows_apart, choices);
+std::optional<SizeConflict> Walk(Model& model, const Model& baseline, const Model& before, Demands demands,
+                                 std::vector<AxisChoice>& choices) {
+  SizeFollower follower(model, baseline, demands.rows_apart, choices);
   const std::vector<Node*> nodes = AllNodes(model.graph());
   for (size_t position = 0; position < nodes.size(); ++position) {
     Node& node = *nodes[position];
@@ -66,7 +72,7 @@ std::optional<SizeConflict> Walk(Model& model, const Model& baseline, const Mode
       if (error.kind() == ErrorKind::kInternal) throw;
       reason = error.what();
     }
-    if (reason.empty() || !MustRun(node, before)) continue;
+    if (reason.empty() || !MustRun(node, before, demands)) continue;
     choices.resize(follower.choices_made());
     return SizeConflict{position, node.Label(), reason};
   }
@@ -76,12 +82,12 @@ std::optional<SizeConflict> Walk(Model& model, const Model& baseline, const Mode
 // Walks again with other choices, the latest first, until one walk gets through and replaces the model.
 // Otherwise gives the conflict that was reached last.
 std::optional<SizeConflict> Search(Model& model, const Model& baseline, const Model& before,
-                                   bool keeps_rows_apart) {
+                                   Demands demands) {
   std::vector<AxisChoice> choices;
   std::optional<SizeConflict> furthest;
   for (int fruitless = 0; fruitless < kMaxFruitlessWalks; ++fruitless) {
     Model attempt = model.Clone();
-    std::optional<SizeConflict> conflict = Walk(attempt, baseline, before, keeps_rows_apart, choices);
+    std::optional<SizeConflict> conflict = Walk(attempt, baseline, before, demands, choices);
     if (!conflict) {
       model = std::move(attempt);
       return std::nullopt;
@@ -117,7 +123,7 @@ bool StackSamples(Model& model, const Model& baseline, const Model& before) {
     }
   }
   InferModel(single);
-  if (Search(single, baseline, before, /*keeps_rows_apart=*/true)) return false;
+  if (Search(single, baseline, before, {})) return false;
   InferModel(single);
   if (!StackRows(single, axes, *batch)) return false;
   model = std::move(single);
@@ -180,11 +186,11 @@ std::optional<Model> FollowResizedInputs(Model& model, const Model& before) {
     resized |= old.shape != input->declared.shape;
     may_be_length |= old.rank() > 1 && old.dim(0) != input->declared.dim(0) && old.dim(0) != 1;
   }
-  std::optional<SizeConflict> conflict = Search(model, baseline, before, /*keeps_rows_apart=*/true);
+  std::optional<SizeConflict> conflict = Search(model, baseline, before, {.branches_run = true});
+  if (conflict) conflict = Search(model, baseline, before, {});
   if (conflict && StackSamples(model, baseline, before)) conflict.reset();
   // A first axis above 1 may be a length, along which the model is meant to combine positions.
-  if (conflict && may_be_length && !Search(model, baseline, before, /*keeps_rows_apart=*/false))
-    conflict.reset();
+  if (conflict && may_be_length && !Search(model, baseline, before, {.rows_apart = false})) conflict.reset();
   InferAndRedeclare(model);
   if (!conflict) conflict = ProbeOpenedAxes(model, baseline);
   if (conflict) {

@@ -63,6 +63,7 @@ class StackedNode {
     if (node_.op == "GridSample") return InOwnBatch(2);
     if (node_.op == "Attention") return InOwnBatch(node_.input(3) && IsStack(3) ? 4 : 3);
     if (node_.op == "RotaryEmbedding" && !node_.input(3)) return InOwnBatch(3);
+    if (IsOneOf(node_, {"GRU", "LSTM", "RNN"})) return Recurrent();
     RequirePlainFrom(1);
     if (node_.op == "Identity") return inputs_;
     if (IsView(&node_)) return {View()};
@@ -179,6 +180,24 @@ class StackedNode {
     const Permutation axes = IdentityPermutation(OldRank(0) + 1);
     return {builder_.Make(node_.op, inputs_,
                           {{"axes", Dims(axes.begin() + 1, axes.end())}, {"keepdims", op_.Int("keepdims")}})};
+  }
+
+  // The sample's own batch of 1 is the axis after the steps, or after the directions.
+  std::vector<Value*> Recurrent() {
+    if (op_.FindInt("layout") == 1 || node_.input(0)->type.dim(1) != 1)
+      throw Refusal{"it has a batch already"};
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      const bool is_lengths = i == 4, has_batch = i == 0 || is_lengths || i == 5 || i == 6;
+      if (!has_batch && IsStack(i)) throw Refusal{"a weight depends on the sample"};
+      if (has_batch && inputs_[i]) inputs_[i] = MergedInto(builder_, Stacked(i), is_lengths ? 0 : 1);
+    }
+    std::vector<Value*> results = builder_.Remake(node_, inputs_)->outputs;
+    for (Value*& result : results) {
+      if (!result) continue;
+      const int rank = KnownRank(*result);
+      result = Unsqueezed(builder_, Permute(builder_, result, Moving(rank, rank - 2, 0)), {rank - 1});
+    }
+    return results;
   }
 
   // The operator keeps the positions of its first axis apart, so the batch joins that axis.
