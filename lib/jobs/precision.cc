@@ -100,8 +100,9 @@ std::optional<PrecisionOptions> PreparePrecision(const PrecisionSettings& settin
     notes.push_back(
         StrCat("raised the opset from ", original.OpsetOf(), " to ", least, ", which ", name, " needs"));
   }
-  // Runtimes have their fastest integer kernels for MatMul, which these would turn into Gemm and Conv.
-  Skip(pipeline, {"row_gemms", "pointwise_convs"});
+  // These suit float kernels. Integer ones are fastest for a MatMul with a constant bias, and keep images in
+  // a layout that BatchNormalization does not take.
+  Skip(pipeline, {"row_gemms", "pointwise_convs", "residual_bias", "channel_affine", "channel_shift"});
   // These serve float kernels.
   Skip(pipeline, {"aligned_channels", "channel_affine", "channel_shift", "residual_bias"});
   return options;

@@ -9,7 +9,6 @@
 #include "precision/allocation.h"
 #include "precision/calibration.h"
 #include "precision/measure/lowered_errors.h"
-#include "precision/write/residual_sums.h"
 
 namespace graphweld::precision {
 namespace {
@@ -60,7 +59,6 @@ class PrecisionJob {
       outcome_.notes.push_back("the error of the lower precision was not measured: " + unmeasured);
       if (options_.max_error) outcome_.refusal = "--max-error cannot be promised: " + unmeasured;
     }
-    SeparateSumsFromNorms(lowered_.model, calibration_.kept());
     CheckStructure(lowered_.model);
     FillReport();
     outcome_.model = std::move(lowered_.model);

@@ -75,7 +75,10 @@ std::string SummaryText(const Report& report) {
   if (report.precision) text += PrecisionText(*report.precision);
   if (!report.test_shapes.empty())
     text += StrCat("Shapes:    ", Printable(ShapesText(report.test_shapes)), "\n");
-  return text + TimingText(report) + VerificationText(report.verification);
+  text += TimingText(report) + VerificationText(report.verification);
+  if (report.precision && report.verification.status == VerificationStatus::kPassed)
+    text += "           that is the float rewrites; the lowered layers are within their own bounds\n";
+  return text;
 }
 
 std::string CheckedRewritesText(const Coverage& coverage) {

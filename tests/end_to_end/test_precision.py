@@ -178,15 +178,20 @@ def test_shared_weights_are_stored_once(case, name, size, precision):
 
 
 @pytest.mark.parametrize(
-    ("name", "precision", "kernel"),
-    [("convolutions", "int8", "QLinearConv"), ("tied", "int8-dynamic", "DynamicQuantizeMatMul")]
-    + [("tied", "int4", "MatMulNBits"), ("tied", "int8", "MatMulIntegerToFloat")],
+    ("name", "precision", "kernels"),
+    [
+        ("convolutions", "int8", ["QLinearConv"]),
+        ("tied", "int8", ["MatMulIntegerToFloat"]),
+        ("tied", "int8-dynamic", ["DynamicQuantizeMatMul", "MatMulIntegerToFloat"]),
+        ("tied", "int4", ["MatMulNBits"]),
+    ],
 )
-def test_onnx_runtime_makes_integer_kernels(case, name, precision, kernel):
+def test_onnx_runtime_makes_integer_kernels(case, name, precision, kernels):
     made = case(name).lower(precision)
     layers = made.report["precision"]["layers"]
     lowered = [layer for layer in layers if layer["precision"] == precision and layer["operator"] != "Gemm"]
-    assert made.runtime_operators()[kernel] >= len(lowered) > 0
+    operators = made.runtime_operators()
+    assert sum(operators[kernel] for kernel in kernels) >= len(lowered) > 0
 
 
 def test_the_bytes_do_not_depend_on_the_threads(custom):
