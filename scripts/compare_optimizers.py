@@ -7,6 +7,7 @@ are generated: normal floats, and ones for the rest, with each open dimension at
 
 With --speed the table has instead how many times as fast as the original each result runs on one thread, under
 ONNX Runtime and, where it is installed, OpenVINO. Each figure is the median over rounds in which all run in turn.
+A result also "fails" where the original does under that runtime.
 
 The exit status is 1 if one of graphweld's results does not count.
 """

@@ -224,3 +224,14 @@ def test_a_given_fold_limit_lifts_the_budget(rewrite, flags, folds):
     text = """g (float[4096] x) => (float[4096] y) <float zero = {0}, float one = {1}, float n = {4096}> {
       r = Range(zero, n, one) y = Add(x, r) }"""
     assert ("Range" not in operators(rewrite(text, *flags, feeds=[{"x": noise(4096)}]))) == folds
+
+
+def test_a_channel_shuffle_counts_its_axis_from_the_end(rewrite):
+    """OpenVINO gives wrong values for a convolution after a Gather along axis 1."""
+    model = rewrite(
+        """g (float[1,6,4,4] x) => (float[1,6,4,4] y)
+        <int64[5] groups = {1, 2, 3, 4, 4}, int64[4] back = {1, 6, 4, 4}> {
+          a = Reshape(x, groups) t = Transpose<perm = [0, 2, 1, 3, 4]>(a) y = Reshape(t, back)
+        }"""
+    )
+    assert [(node.op_type, node.attribute[0].i) for node in model.graph.node] == [("Gather", -3)]

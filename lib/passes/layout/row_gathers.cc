@@ -232,8 +232,10 @@ bool Replace(const PassContext& context, Node& last, const Route& route, int64_t
     Value* data = ViewAs(builder, route.source, placement->shape);
     budget -= std::ssize(rows) * int64_t{sizeof(int32_t)};
     Value* indices = IndexConstant(builder, dims, rows);
-    return ViewAs(builder, builder.Make("Gather", {data, indices}, {{"axis", int64_t{placement->axis}}}),
-                  shape);
+    // OpenVINO 2026.5 gives wrong values for a Conv after a Gather along axis 1, but not along axis -3.
+    const int64_t axis =
+        placement->axis == 1 && shape.size() == 4 && data->type.rank() == 4 ? -3 : placement->axis;
+    return ViewAs(builder, builder.Make("Gather", {data, indices}, {{"axis", axis}}), shape);
   });
 }
 
