@@ -83,17 +83,18 @@ def split_and_join(size: int) -> str:
 
 
 def branches(size: int) -> str:
-    """Ifs in a row, each with two products of one shared input."""
-    count = size // 5
+    """Ifs in a row, each with three products of one shared input."""
+    count = size // 6
     nodes = (
         branch(
             f"y{i + 1}",
-            f"p{i} = MatMul(x0, v{i}) q{i} = MatMul(x0, w{i}) y{i + 1}_t = Max(p{i}, q{i}, y{i})",
+            f"p{i} = MatMul(x0, u{i}) q{i} = MatMul(x0, v{i}) r{i} = MatMul(x0, w{i}) "
+            f"y{i + 1}_t = Max(p{i}, q{i}, r{i}, y{i})",
             f"y{i + 1}_e = Sin(y{i})",
         )
         for i in range(count)
     )
-    weights = listed("float[1,1] v{i} = {{{i}.25}}, float[1,1] w{i} = {{{i}.5}}", count)
+    weights = listed("float[1,1] u{i} = {{{i}.75}}, float[1,1] v{i} = {{{i}.25}}, float[1,1] w{i} = {{{i}.5}}", count)
     return graph("float[b,1] x0, bool c, float[b,1] y0", f"float[?,?] y{count}", nodes, weights)
 
 
