@@ -102,7 +102,8 @@ std::optional<PrecisionOptions> PreparePrecision(const PrecisionSettings& settin
   }
   // These suit float kernels. Integer ones are fastest for a MatMul with a constant bias, and keep images in
   // a layout that BatchNormalization does not take.
-  Skip(pipeline, {"row_gemms", "pointwise_convs", "residual_bias", "channel_affine", "channel_shift"});
+  Skip(pipeline, {"row_gemms", "pointwise_convs", "residual_bias", "channel_affine", "channel_shift",
+                  "aligned_channels"});
   // These serve float kernels.
   Skip(pipeline, {"aligned_channels", "channel_affine", "channel_shift", "residual_bias"});
   return options;
