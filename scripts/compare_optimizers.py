@@ -7,6 +7,7 @@ are generated: normal floats, and ones for the rest, with each open dimension at
 
 With --speed the table has instead how many times as fast as the original each result runs on one thread, under
 ONNX Runtime and, where it is installed, OpenVINO. Each figure is the median over rounds in which all run in turn.
+A result also "fails" where the original does under that runtime.
 
 The exit status is 1 if one of graphweld's results does not count.
 """
@@ -41,7 +42,7 @@ PEERS = {
 }
 TOLERANCE = 1e-3  # Of an output's largest magnitude; ten times that in half precision.
 TIME_LIMIT_SECONDS = 600
-LEAST_ROUNDS, LEAST_SECONDS = 7, 1.5  # Of timing one model under one runtime.
+LEAST_ROUNDS, LEAST_SECONDS = 5, 1.0  # Of timing one model under one runtime.
 Feed = dict[str, Any]
 
 
