@@ -2,9 +2,9 @@
 """Measures how much of what is wrong verification catches, on models with real samples; prints a Markdown table.
 
 Four kinds of mutant are made of each model: wrong rules, which the main job must leave out; and single wrong nodes,
-damaged weights and wrong scales or zero points, which `verify` must fail. graphweld gets no flag that helps and never sees the samples. A mutant
-counts if, under ONNX Runtime and on the samples, it moves an output by more than rounding does. The model itself must
-pass both checks.
+damaged weights and wrong scales or zero points, which `verify` must fail. graphweld gets no flag that helps and never
+sees the samples. A mutant counts if, under ONNX Runtime and on the samples, it moves an output by more than rounding
+does. The model itself must pass both checks.
 
 Samples are the folders of NAME.npy files below the model's own folder. Without any, inputs are generated.
 The exit status is 1 on a false alarm, or if fewer than --goal of the mutants that count are caught.

@@ -59,7 +59,8 @@ def test_the_guide_to_rules_parses_and_names_every_function(graphweld, root, tmp
     page = (root / "docs" / "rules.md").read_text()
     (tmp_path / "guide.rules").write_text("\n".join(re.findall(r"```rules\n(.*?)```", page, re.S)))
     assert "my_ratio" in graphweld("passes", "--rules", "guide.rules").stdout
-    signatures = re.findall(r'\{"[a-z_]+",\s+"(.*?)"', (root / "lib" / "rewrite" / "language" / "functions.cc").read_text())
+    functions = (root / "lib" / "rewrite" / "language" / "functions.cc").read_text()
+    signatures = re.findall(r'\{"[a-z_]+",\s+"(.*?)"', functions)
     assert len(signatures) > 30
     assert [signature for signature in signatures if f"`{signature}`" not in page] == []
 

@@ -93,7 +93,7 @@ def test_raising_past_the_runtimes_kernel_warns(graphweld, write_model, opset, w
 
 @pytest.mark.parametrize(
     ("node", "last", "reason"),
-    [("Affine<alpha = 2.0>(x)", 9, "Affine ended at opset 9"), ("Mish(x)", 17, "the standard has from opset 18")],
+    [("GRUUnit(x, x, x, x)", 9, "GRUUnit ended at opset 9"), ("Mish(x)", 17, "the standard has from opset 18")],
 )
 def test_an_operator_outside_the_standard_limits_the_opset(graphweld, write_model, node, last, reason):
     source = write_model(f"g (float[3] x) => (float[3] y) {{ y = {node} }}", opset=8)
