@@ -120,8 +120,7 @@ class Verifier {
         opaque_(OpaqueNodes(pair_)),
         watched_(pair_.Clone()),
         branches_(watched_.expected),
-        outputs_(OutputNames(pair_.expected)),
-        trial_(watched_, options.trial) {}
+        outputs_(OutputNames(pair_.expected)) {}
 
   Verification Run() {
     const bool has_defaults = std::ranges::any_of(pair_.expected.graph().inputs, [](const Value* input) {
@@ -218,6 +217,8 @@ class Verifier {
     if (!shaped_ || request.shapes != shapes_) {
       shaped_ = {WithShapes(pair_.expected, request.shapes), WithShapes(pair_.actual, request.shapes)};
       shapes_ = request.shapes;
+      // Other sizes may take other kernels, and a session would keep the weights as packed for each.
+      trial_.reset();
     }
     const bool fits = BytesToRun(shaped_->expected) + BytesToRun(shaped_->actual) <=
                       static_cast<double>(options_.memory_budget);
@@ -231,12 +232,13 @@ class Verifier {
 
   TrialResult CompareWhole(const Inputs& inputs, InputKind kind) {
     UseMethod("whole model");
-    TrialResult result = trial_.Run(inputs, kind);
+    if (!trial_) trial_.emplace(watched_, options_.trial);
+    TrialResult result = trial_->Run(inputs, kind);
     if (result.not_run) return result;
-    outputs_.See(trial_.expected_outputs());
-    branches_.Note(trial_.expected_outputs());
+    outputs_.See(trial_->expected_outputs());
+    branches_.Note(trial_->expected_outputs());
     if (options_.locates && !result.differing.empty()) {
-      result.mismatch = trial_.FirstDifference(inputs, result.differing.front()).value_or(result.mismatch);
+      result.mismatch = trial_->FirstDifference(inputs, result.differing.front()).value_or(result.mismatch);
     }
     return result;
   }
@@ -303,7 +305,7 @@ class Verifier {
   ModelPair watched_;
   Branches branches_;
   OutputWatch outputs_;
-  Trial trial_;
+  std::optional<Trial> trial_;
   NamedShapes shapes_;
   std::optional<ModelPair> shaped_;
   TrialResult total_;

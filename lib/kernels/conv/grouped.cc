@@ -271,9 +271,9 @@ void Convolve(const WindowedImages& image, const Groups& groups, const float* pa
               const GemmEpilogue& epilogue) {
   const WindowAxis &height = image.window.height, &width = image.window.width;
   const int64_t bundle = BundleOf(groups), pixels = kCopiedFloats / (bundle * groups.channels);
-  const auto convolve = bundle == 1   ? ConvolveBlock<1>
-                        : bundle == 2 ? ConvolveBlock<std::min(2, kLargestBundle)>
-                                      : ConvolveBlock<kLargestBundle>;
+  constexpr std::array kByBundle = {ConvolveBlock<1>, ConvolveBlock<std::min(2, kLargestBundle)>,
+                                    ConvolveBlock<kLargestBundle>};
+  const auto convolve = kByBundle[bundle / 2];
   // Maps are commonly a multiple of 8 or of 7 wide.
   const int64_t run = RoundUp(width.output, 7) < RoundUp(width.output, kLongestRun) ? 7 : kLongestRun;
   // Blocks are several rows high, so that few of the copied rows are copied again for the next.
