@@ -13,7 +13,6 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <utility>
 
 #include "kernels/simd/lanes-inl.h"
 #include "kernels/simd/transpose-inl.h"
@@ -243,7 +242,10 @@ HWY_INLINE Floats PlaceRow(const float* row, int64_t depth, float* to, Change ch
       hn::Store(terms[i], kFloats, to + (first + i * kLanes) * kHeight);
     }
     const Floats partners = kTerms == 3 ? terms[1 % kGroupVectors] : hn::Reverse2(kFloats, terms[0]);
-    pairs = std::exchange(other_pairs, hn::NegMulAdd(terms[0], partners, pairs));
+    // Not std::exchange: it is compiled for the baseline CPU, and returns half a vector unless it is inlined.
+    const Floats sum = hn::NegMulAdd(terms[0], partners, pairs);
+    pairs = other_pairs;
+    other_pairs = sum;
   };
   int64_t first = 0;
   for (; first + kGroup <= depth; first += kGroup)
