@@ -360,11 +360,10 @@ void PackLeft(const Gemm& gemm, int64_t rows, void* packed) {
            static_cast<float*>(packed));
 }
 
-// Pairing saves up to 30% of a convolution, or 16% with four terms. Packing a row costs as much as 16 more
-// columns, or 24 if it is unfolded first, and scaling a tile as much as 20 more steps of depth.
+// Pairing saves up to 30% of a convolution. Packing a row costs as much as 16 more columns, or 24 if it is
+// unfolded first, and scaling a tile as much as 20 more steps of depth.
 bool PaysInConvolution(const ProductShape& shape) {
-  const auto depth = static_cast<double>(PaddedDepth(shape.depth));
-  const double steps = kTerms == 3 ? 0.7 * depth + 20 : 0.84 * depth + 10;
+  const double steps = 0.7 * static_cast<double>(PaddedDepth(shape.depth)) + 20;
   const int64_t packing = shape.window->IsIdentity() ? 16 : 24;
   return shape.rows * shape.batches >= 2 * kHeight &&
          steps * static_cast<double>(RoundUp(shape.columns, kWidth) + packing) <
@@ -376,12 +375,11 @@ Fit FitOf(const ProductShape& shape) {
     return Fit::kUnfit;
   if (shape.window && (shape.depth < 48 || shape.columns < 32)) return Fit::kUnfit;
   // Scaling the rows of A and the tiles of C costs about as much as 32 more columns and 32 more rows of B.
-  const bool pays = shape.window ? PaysInConvolution(shape)
-                                 : shape.rows >= 12 && shape.depth >= 96 && shape.columns >= 32 * kTerms;
-  // From Zen 3, the first with VPCLMULQDQ, AMD's cores add in two units while they multiply-add in two
-  // others.
-  return pays && __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq") ? Fit::kPreferred
-                                                                                 : Fit::kAlternative;
+  const bool pays =
+      shape.window ? PaysInConvolution(shape) : shape.rows >= 12 && shape.depth >= 96 && shape.columns >= 96;
+  // AMD's cores add in two units while they multiply-add in two others. With AVX2 that gains Zen 3 up to 7%,
+  // and loses 8% while another thread shares the core, so there only `tune` chooses it.
+  return pays && HWY_TARGET == HWY_AVX3 && __builtin_cpu_is("amd") ? Fit::kPreferred : Fit::kAlternative;
 }
 
 constexpr ProductKernel kKernel = {.name = "paired",
