@@ -18,8 +18,9 @@ constexpr double kNegligibleCost = 1e-4;
 constexpr double kMostByteShare = 0.295;
 // Beside plain rounding of the products to 4 bits, with a float32 scale for each block.
 constexpr double kMostGrowth = 1.07;
-// A layer with float activations takes this many times as long as with bytes.
-constexpr double kFloatSlowdown = 3.5;
+// A layer takes this many times as long with float activations as with bytes, and with 8-bit weights as with
+// 4-bit ones.
+constexpr double kFloatSlowdown = 3.5, kByteSlowdown = 1.5;
 // The squared error times the running time to this power is made least: 9% more time must halve the error.
 constexpr double kTimeExponent = 8;
 // Weights go back to float32 if they cause this share of the whole error, and are few or ruin the result.
@@ -101,32 +102,35 @@ void Allocation::BalanceFourBits() {
     wider_weights += layer.precision == kInt4 ? 0 : weights;
   }
   double room = std::min(kMostByteShare * product_weights - wider_weights, spare_bits / (8 - four_bits));
-  const double total = TotalCost();
-  for (const size_t i : CostliestFirst(kInt4, weight_shares_)) {
+  std::vector<size_t> candidates;
+  for (const size_t i : CostliestFirst(kInt4, work_shares_)) {
     const auto weights = static_cast<double>(layers_[i].size());
-    if (weights > room || costs_[i].cost / total < weights / product_weights) continue;
+    if (weights > room) continue;
     room -= weights;
-    Raise(i, kCostly);
+    candidates.push_back(i);
   }
+  RaiseWhatPays(candidates, kByteSlowdown);
 }
 
 void Allocation::BalanceActivations() {
-  const std::vector<size_t> order = CostliestFirst(options_.precision, work_shares_);
+  std::vector<size_t> candidates = CostliestFirst(options_.precision, work_shares_);
+  const size_t count = candidates.size();
+  // A layer that hardly matters is not worth a change of type and layout before and after it.
+  std::erase_if(candidates, [&, total = TotalCost()](size_t i) { return costs_[i].cost < 0.01 * total; });
+  if (count > 0 && candidates.size() == count) candidates.pop_back();  // One stays as it was asked for.
+  RaiseWhatPays(candidates, kFloatSlowdown);
+}
+
+void Allocation::RaiseWhatPays(std::span<const size_t> candidates, double slowdown) {
   double cost = TotalCost(), time = 1, least = cost;
-  const double first_cost = cost;
-  std::vector<size_t> chosen;
   size_t best = 0;
-  for (const size_t i : order) {
-    // A layer that hardly matters is not worth a change of type and layout before and after it.
-    if (costs_[i].cost < 0.01 * first_cost || chosen.size() + 1 == order.size() || cost < kNegligibleCost)
-      continue;
+  for (size_t count = 1; count <= candidates.size() && cost >= kNegligibleCost; ++count) {
+    const size_t i = candidates[count - 1];
     cost -= costs_[i].cost * (1 - ShareLeftAbove(options_.precision));
-    time += (kFloatSlowdown - 1) * work_shares_[i];
-    chosen.push_back(i);
-    if (const double score = cost * std::pow(time, kTimeExponent); score < least)
-      least = score, best = chosen.size();
+    time += (slowdown - 1) * work_shares_[i];
+    if (const double score = cost * std::pow(time, kTimeExponent); score < least) least = score, best = count;
   }
-  for (const size_t i : std::span(chosen).first(best)) Raise(i, kCostly);
+  for (const size_t i : candidates.first(best)) Raise(i, kCostly);
 }
 
 void Allocation::BalanceByteWeights() {

@@ -37,6 +37,8 @@ class Allocation {
   std::vector<size_t> CostliestFirst(Precision precision, const std::vector<double>& prices) const;
   void BalanceFourBits();
   void BalanceActivations();
+  // Raises the first few candidates: as many as are worth running `slowdown` times as long.
+  void RaiseWhatPays(std::span<const size_t> candidates, double slowdown);
   void BalanceByteWeights();
 
   std::span<Layer> layers_;
