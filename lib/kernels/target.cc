@@ -65,8 +65,9 @@ std::span<const Target> BuiltTargets() { return kBuilt; }
 bool IsSupported(Target target) {
 #if HWY_ARCH_ARM
   constexpr uint64_t kDotProducts = HWCAP_AES | HWCAP_ASIMDHP | HWCAP_ASIMDDP;
+  constexpr uint64_t kBfloat16 = 1 << 14;  // HWCAP2_BF16, which glibc 2.28 does not name.
   const bool has_bf16 =
-      (getauxval(AT_HWCAP) & kDotProducts) == kDotProducts && (getauxval(AT_HWCAP2) & HWCAP2_BF16);
+      (getauxval(AT_HWCAP) & kDotProducts) == kDotProducts && (getauxval(AT_HWCAP2) & kBfloat16);
   const int64_t cpu_targets = HWY_NEON_WITHOUT_AES | (has_bf16 ? HWY_NEON_BF16 : 0);
 #else
   static const int64_t cpu_targets = hwy::SupportedTargets();
