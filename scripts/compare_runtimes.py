@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times graphweld beside ONNX Runtime, and OpenVINO where it is installed, and prints a Markdown table.
 
-Each round runs every runtime once, in a fresh process, so that a slow minute of the machine slows all of them.
-A speed-up is the median over the rounds of the peer's median latency over graphweld's. All compute in float32.
+Each round runs every runtime once, in a fresh process, and takes its median latency. A runtime's time is that of its
+fastest round, which the machine's other work has disturbed least. A speed-up is the peer's time over graphweld's.
 
 Inputs come from test_data_set_0 beside a model. Without that folder, or with --dim, they are generated: normal
 floats, and ones for the rest. Peak memory is resident memory; a peer's leaves out Python and its imports.
@@ -30,7 +30,6 @@ from typing import Any, TypeVar
 # NumPy and the runtimes are imported only in child processes: a child's peak memory starts from its parent's.
 
 PEERS = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
-TOLERANCE = 1e-3  # Of an output's largest magnitude.
 Result = TypeVar("Result")
 
 
@@ -46,9 +45,11 @@ class Row:
     error: float
     samples: dict[str, list[Sample]]  # By runtime, a sample a round. A peer that cannot run the model has none.
 
+    def milliseconds(self, runtime: str) -> float:
+        return min(sample.milliseconds for sample in self.samples[runtime])
+
     def speedup(self, peer: str) -> float:
-        pairs = zip(self.samples[peer], self.samples["graphweld"], strict=True)
-        return statistics.median(theirs.milliseconds / ours.milliseconds for theirs, ours in pairs)
+        return self.milliseconds(peer) / self.milliseconds("graphweld")
 
 
 def reporting_errors(function: Callable[..., Result], *arguments: object) -> Result:
@@ -166,7 +167,7 @@ def measure(name: str, model: Path, options: argparse.Namespace, threads: int, s
     # Memory is that of `run`, since `bench` also fills a large buffer to measure the machine's bandwidth.
     _, peak_mib = graphweld(options.binary, "run", *common, "--output-dir", scratch / "outputs")
     error, rough_ms = in_child(check_outputs, model, data, scratch / "outputs", threads)
-    if not error <= TOLERANCE:
+    if not error <= options.tolerance:
         raise RuntimeError(f"the outputs differ from ONNX Runtime's by {error:.1e}")
     runs = max(3, min(2000, int(options.seconds * 1e3 / rough_ms)))
     samples: dict[str, list[Sample]] = {runtime: [] for runtime in ["graphweld", *options.peers]}
@@ -200,7 +201,7 @@ def print_table(rows: list[Row], peers: list[str]) -> None:
         cells = [re.sub(r"([\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", one_line(row.name))]
         for runtime in runtimes:
             samples = row.samples.get(runtime)
-            cells.append(f"{statistics.median(sample.milliseconds for sample in samples):.4g}" if samples else "fails")
+            cells.append(f"{row.milliseconds(runtime):.4g}" if samples else "fails")
             if runtime in peers:
                 cells.append(f"{row.speedup(runtime):.2f}" if samples else "")
         peaks = [
@@ -237,6 +238,7 @@ def main() -> int:
     parser.add_argument("--dim", action="append", type=dimension, default=[], metavar="NAME=SIZE", help="others are 1")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.5, help="of timing, per runtime and round")
+    parser.add_argument("--tolerance", type=float, default=1e-3, help="of an output's largest magnitude")
     installed = [peer for peer in PEERS if importlib.util.find_spec(peer)]
     parser.add_argument("--peers", nargs="+", choices=installed, default=installed)
     built = Path(__file__).resolve().parent.parent / "build" / "graphweld"
