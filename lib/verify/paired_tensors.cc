@@ -169,7 +169,7 @@ class TensorPairing {
     const bool is_last_chance =
         is_output || result.outcome == LocalResult::kAmplifies || misses_ == kMostMisses;
     const bool stands =
-        on_generated ? is_output || suspicion.count >= kConfirmations : amplify_ && is_last_chance;
+        (on_generated && (is_output || suspicion.count >= kConfirmations)) || (amplify_ && is_last_chance);
     if (stands) found_.difference = suspicion.first;
   }
 

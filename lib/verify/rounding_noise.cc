@@ -133,7 +133,7 @@ const std::vector<Datum>& RoundingNoise::Sample(int number, double strength) {
   }
 }
 
-bool RoundingNoise::Explains(int output, const Agreement& found, Tolerance tolerance) {
+bool RoundingNoise::Explains(int output, const Agreement& found, Tolerance tolerance, bool tips_quantizers) {
   tolerance.factor = 1 / kSizeMargin;
   std::vector<Excess> unexplained = found.excesses;
   const PlanStatistics plan = session_.PlanFor(inputs_).statistics();
@@ -154,7 +154,7 @@ bool RoundingNoise::Explains(int output, const Agreement& found, Tolerance toler
   for (int number = 0; number < samples; ++number) {
     if (completes_explanation(Sample(number, 1))) return true;
   }
-  if (!ChainsQuantizers(model_)) return false;
+  if (!tips_quantizers || !ChainsQuantizers(model_)) return false;
   int number = kSamples;
   return std::ranges::any_of(kStrengthsForQuantizers, [&](double strength) {
     return completes_explanation(Sample(number++, strength));

@@ -21,7 +21,8 @@ class RoundingNoise {
       : model_(model), session_(session), inputs_(inputs), outputs_(outputs), exact_inputs_(exact_inputs) {}
 
   // Whether the noise in this output is as large and as frequent as a difference found under `tolerance`.
-  bool Explains(int output, const Agreement& found, Tolerance tolerance);
+  // With `tips_quantizers`, a chain of quantizers is also pushed until one of them rounds the other way.
+  bool Explains(int output, const Agreement& found, Tolerance tolerance, bool tips_quantizers = true);
 
  private:
   // Made when first needed. Empty if the model refuses.

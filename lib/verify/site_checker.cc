@@ -70,6 +70,7 @@ LocalResult SiteChecker::Run(const Fragment& fragment, const GraphState& before,
   TrialOptions trial = options_.trial;
   trial.tolerance.rtol = trial.tolerance.atol = std::nullopt;  // The user's bounds are about the outputs.
   if (bytes < kBytesWorthThreads) trial.plan.threads = 1;
+  trial.tips_quantizers = false;  // That much noise would excuse a wrong scale.
   const LocalResult on_real = CompareOnReal(fragment, real, trial);
   if (on_real.outcome == LocalResult::kUnchecked || on_real.differs()) return on_real;
   const LocalResult on_extremes =

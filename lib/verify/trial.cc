@@ -101,7 +101,7 @@ TrialResult Trial::Judge(const Inputs& inputs, const std::vector<Datum>& outputs
     tolerance.by_group = !exact && !tolerance.is_users() && !tolerance.spelt_out;
     Agreement found = CompareUnlessEqual(expected_outputs_[i], outputs[i], tolerance);
     if (!found.holds()) {
-      if (tolerance.is_users() || !noise.Explains(i, found, tolerance)) {
+      if (tolerance.is_users() || !noise.Explains(i, found, tolerance, options_.tips_quantizers)) {
         const std::string& name = pair_.actual.graph().output_declarations[i].name;
         result.Add({.differing = {i}, .mismatch = {name, found.difference}});
         continue;

@@ -17,7 +17,8 @@ namespace graphweld {
 struct TrialOptions {
   Tolerance tolerance;
   PlanOptions plan{.level = 0};
-  int actual_level = 0;  // Above 0, the executor's own rewrites and fusions are on trial too.
+  int actual_level = 0;         // Above 0, the executor's own rewrites and fusions are on trial too.
+  bool tips_quantizers = true;  // See RoundingNoise::Explains.
 };
 
 // Why a comparison says nothing.

@@ -179,7 +179,8 @@ class Verifier {
       found_.input_sets.push_back({std::string(users ? "the given data" : set.description), request.shapes});
       total_.Add(result);
       unstable_sets_ += result.unstable > 0;
-      has_stable_normal_set_ |= result.unstable == 0 && set.recipe.filling == Filling::kNormal;
+      if (set.recipe.filling == Filling::kNormal)
+        normal_sets_are_stable_ = normal_sets_are_stable_.value_or(true) && result.unstable == 0;
       if (result.differing.empty()) return true;
       found_.status = VerificationStatus::kFailed;
       found_.failed_set = index;
@@ -196,8 +197,8 @@ class Verifier {
   // Returns whether the models may still be the same. Rounding that is amplified on the way to the outputs
   // could hide a fault there, but not between neighbouring tensors.
   bool ComparePaired() {
-    const bool amplify =
-        (unstable_sets_ > 0 && !has_stable_normal_set_) || options_.only_set == kPairedTensors;
+    const bool amplify = (unstable_sets_ > 0 && !normal_sets_are_stable_.value_or(false)) ||
+                         options_.only_set == kPairedTensors;
     if (options_.only_set.value_or(kPairedTensors) != kPairedTensors ||
         options_.trial.tolerance.IsLoosened() || !(options_.compares_tensors || amplify)) {
       return true;
@@ -312,7 +313,7 @@ class Verifier {
   Verification found_;
   std::optional<Obstacle::Cause> last_obstacle_;
   int unstable_sets_ = 0;
-  bool has_stable_normal_set_ = false;
+  std::optional<bool> normal_sets_are_stable_;  // Empty until one has run.
   bool refuses_given_data_ = false;
 };
 

@@ -60,6 +60,33 @@ def test_a_rounding_step_passes_and_a_wrong_scale_does_not(graphweld, write_mode
         assert "failed" in graphweld("verify", "a.onnx", "b.onnx", status=1).stdout
 
 
+def biased_chain(zero):
+    """Twelve quantized layers. The third has this zero point for its bias, whose step is far below theirs."""
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 18]>
+    chain (float[16,64] y0) => (float[16,64] y12)
+    <float s = {{0.1}}, uint8 z = {{128}}, float bias_scale = {{0.001}}, int32 bias_zero = {{{zero}}}> {{}}""")
+    random = np.random.default_rng(0)
+    for i in range(12):
+        constants = random.standard_normal((64, 64), np.float32) / 6, random.integers(-99, 99, 64, np.int32)
+        model.graph.initializer.extend(map(numpy_helper.from_array, constants, (f"w{i}", f"c{i}")))
+        texts = (
+            f"q{i} = QuantizeLinear(y{i}, s, z)",
+            f"d{i} = DequantizeLinear(q{i}, s, z)",
+            f"b{i} = DequantizeLinear(c{i}, bias_scale{', bias_zero' if i == 2 else ''})",
+            f"p{i} = Gemm(d{i}, w{i}, b{i})",
+            f"y{i + 1} = Relu(p{i})",
+        )
+        model.graph.node.extend(map(onnx.parser.parse_node, texts))
+    return model
+
+
+def test_a_wrong_zero_point_does_not_hide_in_the_noise_of_quantizers(graphweld, write_model):
+    write_model(biased_chain(0), "a.onnx")
+    write_model(biased_chain(1), "b.onnx")
+    for seed in range(6):
+        assert "failed" in graphweld("verify", "a.onnx", "b.onnx", "--seed", seed, status=1).stdout
+
+
 def test_a_rule_that_overflows_halves_is_left_out(graphweld, write_model, read_report, tmp_path):
     write_model("g (float16[n,4] x) => (float16[n,4] y) { y = Abs(x) }")
     for factor, is_wrong in ((4096, True), (2, False)):
