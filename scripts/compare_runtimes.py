@@ -102,6 +102,7 @@ def load_peer(peer: str, model: Path, inputs: list[Any], threads: int) -> Callab
     options = library.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Or int8 sums saturate without VNNI.
     session = library.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     feed = {value.name: array for value, array in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feed)
