@@ -35,21 +35,7 @@ std::string RuntimeTypeName(const Type& type) {
   const std::string_view element = type.element == ElementType::kFloat32   ? "float"
                                    : type.element == ElementType::kFloat64 ? "double"
                                                                            : NameOf(type.element);
-  const std::string tensor = StrCat("tensor(", element, ")");
-  switch (type.kind) {
-    case TypeKind::kTensor:
-      return tensor;
-    case TypeKind::kSequence:
-      return StrCat("seq(", tensor, ")");
-    case TypeKind::kOptionalTensor:
-      return StrCat("optional(", tensor, ")");
-    case TypeKind::kOptionalSequence:
-      return StrCat("optional(seq(", tensor, "))");
-    case TypeKind::kUnknown:
-    case TypeKind::kOther:
-      break;
-  }
-  return "unknown";
+  return type.Enclose(StrCat("tensor(", element, ")"));
 }
 
 Json ArgumentJson(const std::string& name, const Type& type, bool has_default) {

@@ -42,7 +42,10 @@ std::optional<int64_t> Type::StaticSize() const {
 }
 
 std::string Type::ToString() const {
-  const std::string tensor = StrCat(NameOf(element), shape ? ShapeText(*shape) : "[...]");
+  return Enclose(StrCat(NameOf(element), shape ? ShapeText(*shape) : "[...]"));
+}
+
+std::string Type::Enclose(const std::string& tensor) const {
   switch (kind) {
     case TypeKind::kTensor:
       return tensor;

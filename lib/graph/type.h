@@ -39,6 +39,8 @@ struct Type {
   std::optional<Dims> StaticDims() const;
   std::optional<int64_t> StaticSize() const;  // Elements.
   std::string ToString() const;               // "float32[batch,3]"
+  // The text for one of its tensors, inside "seq()" or "optional()" as the kind asks.
+  std::string Enclose(const std::string& tensor) const;
 
   bool operator==(const Type&) const = default;
 };
