@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "executor/cases.h"
+#include "support/error.h"
 
 namespace graphweld {
 namespace {
@@ -19,6 +20,20 @@ TEST_CASE("a row norm absorbs the Add before it") {
       {"reference:LayerNormalization",
        "(float[3,5] x, float[5] wg) => (y, m) { y, m = LayerNormalization(x, wg) }"},
   });
+}
+
+TEST_CASE("a row norm's scale that does not broadcast is refused") {
+  for (const char* graph : {
+           "(float[2,5] x, float[4] wg) => (y) { y = RMSNormalization(x, wg) }",
+           "(float[2,1] x, float[4] wg) => (y) { y = LayerNormalization(x, wg) }",
+           "(float[2,3,5] x, float[5,3] wg) => (y) { y = LayerNormalization<axis=1>(x, wg) }",
+       }) {
+    const auto run = [&] {
+      const Model model = ModelOf(graph);
+      Plan(model, SampleInputs(model)).Run(SampleInputs(model));
+    };
+    CHECK_THROWS_WITH_AS(run(), doctest::Contains("not broadcast"), Error);
+  }
 }
 
 TEST_CASE("group and instance norms work with channels first or last") {

@@ -25,6 +25,10 @@ std::optional<Dims> NormalizedDims(const Node& node) {
   for (const Value* parameter : {node.input(1), node.input(2)}) {
     if (!parameter) continue;
     const Dims own = DimsOf(*parameter);
+    // The reference evaluation says what is wrong with one that does not broadcast.
+    const auto fits = [](int64_t length, int64_t wanted) { return length == wanted || length == 1; };
+    if (std::mismatch(own.rbegin(), own.rend(), dims.rbegin(), dims.rend(), fits).first != own.rend())
+      return std::nullopt;
     const size_t leading = own.size() - std::min(own.size(), normalized.size());
     if (CheckedProduct(std::span(own).first(leading)) != 1) return std::nullopt;
   }
