@@ -172,7 +172,7 @@ Value* Select(Builder& builder, Value* value, const Selection& selection) {
                                        {"axes", IntList({selection.axis})}};
   if (selection.step != 1) parameters.push_back({"steps", IntList({selection.step})});
   Value* selected = builder.Make("Slice", {value}, parameters);
-  selected->type.shape = value->type.shape;
+  selected->type.shape = *value->type.shape;
   (*selected->type.shape)[selection.axis] = selection.count;
   return selected;
 }
